@@ -1,0 +1,1 @@
+"""Thin users of the evaluator: IRC, Telegram, the console and the web."""

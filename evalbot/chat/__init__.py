@@ -1,0 +1,1 @@
+"""Message in, reply out: commands, input repair, paging and fairness. No sockets."""

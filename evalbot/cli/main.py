@@ -1,0 +1,32 @@
+"""`evalbot`: picks a subcommand, and imports only that one so that each starts quickly."""
+
+import sys
+
+COMMANDS = {
+    "run": "start the bot: on the console, or as a config file says",
+    "serve": "start the web page and the HTTP API",
+    "jail": "run a program with limited rights and resources",
+    "doctor": "try each layer of the sandbox on this host",
+}
+
+
+def usage() -> str:
+    rows = "".join(f"  {name:8}{summary}\n" for name, summary in COMMANDS.items())
+    return f"usage: evalbot COMMAND [--help]\n\n{rows}"
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:] or [""]
+    if command in COMMANDS:
+        module = __import__(f"evalbot.cli.{command}", fromlist=["main"])
+        return int(module.main(arguments))
+    if command in ("-h", "--help"):
+        sys.stdout.write(usage())
+        return 0
+    if command == "--version":
+        from importlib.metadata import version
+
+        print("evalbot", version("evalbot"))
+        return 0
+    sys.stderr.write(usage())
+    return 2

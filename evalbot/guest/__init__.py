@@ -1,0 +1,1 @@
+"""All that runs inside the jail. Untrusted: it imports only itself, kernel and wire."""

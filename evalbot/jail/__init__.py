@@ -1,0 +1,1 @@
+"""`evalbot jail`: whole programs, with limited rights and resources."""
