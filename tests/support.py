@@ -1,0 +1,38 @@
+"""Small helpers that tests of every part share."""
+
+import os
+import shutil
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PYEVAL = str(Path(sys.executable).with_name("pyeval"))
+EVALBOT = str(Path(sys.executable).with_name("evalbot"))
+
+
+def need(*programs):
+    """Skip unless these programs are installed. Returns the path of the first."""
+    search = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+    paths = [shutil.which(program, path=search) for program in programs]
+    for program, path in zip(programs, paths, strict=True):
+        if path is None:
+            pytest.skip(f"{program} is not installed")
+    return paths[0]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=30):
+    """Return the first true value of condition(), or fail."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
+        time.sleep(0.01)
+    return value
