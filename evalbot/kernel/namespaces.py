@@ -1,0 +1,73 @@
+"""Namespaces and mounts."""
+
+import ctypes
+import os
+
+from evalbot.kernel import libc
+
+MOUNT = 0x00020000
+CGROUP = 0x02000000
+HOST_NAME = 0x04000000
+IPC = 0x08000000
+USER = 0x10000000
+PID = 0x20000000
+NETWORK = 0x40000000
+
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
+MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
+
+_MNT_DETACH = 2
+_MOUNT_SETATTR = 442  # the same on every architecture
+_AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
+
+
+def unshare(kinds: int) -> None:
+    """Enter new namespaces. A new PID namespace holds this process's children, not the process itself."""
+    libc.call("unshare", kinds)
+
+
+def map_own_ids(uid: int, gid: int, *, inside: int) -> None:
+    """In a new user namespace, give the ids that this process had outside the number `inside`."""
+    for name, text in ("setgroups", "deny"), ("uid_map", f"{inside} {uid} 1"), ("gid_map", f"{inside} {gid} 1"):
+        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+            file.write(text.encode())
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    source_, target_, kind_, options_ = map(os.fsencode, (source, target, kind, options))
+    libc.call("mount", source_, target_, kind_, flags, options_, label=f"mount {target}")
+
+
+def make_mounts_private() -> None:
+    """Keep what is mounted in this namespace from spreading to the host's."""
+    mount("none", "/", flags=MS_REC | MS_PRIVATE)
+
+
+def bind(place: int, target: str) -> None:
+    """Show the file or folder that is open as `place` at `target`, which is made if it is missing."""
+    source = f"/proc/self/fd/{place}"
+    if os.path.isdir(source):
+        os.makedirs(target, exist_ok=True)
+    elif not os.path.exists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.mknod(target)
+    mount(source, target, flags=MS_BIND | MS_REC)
+
+
+def restrict_mounts(path: str, flags: int) -> None:
+    """Add MS_RDONLY, MS_NOSUID, MS_NODEV or MS_NOEXEC to the mount at `path` and to all beneath it."""
+    attributes = (ctypes.c_uint64 * 4)(flags)
+    size = ctypes.sizeof(attributes)
+    libc.syscall("mount_setattr", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), _AT_RECURSIVE, attributes, size)
+
+
+def pivot_root(root: str) -> None:
+    """Make the mount at `root` the whole file system, and let go of the old one."""
+    os.chdir(root)
+    libc.call("pivot_root", b".", b".")
+    libc.call("umount2", b".", _MNT_DETACH)
+    os.chdir("/")
+
+
+def set_host_name(name: str) -> None:
+    libc.call("sethostname", name.encode(), len(name))

@@ -1,0 +1,53 @@
+"""Signalling processes by pidfd: a remembered id may have passed to a stranger."""
+
+import os
+import select
+from _signal import SIGKILL, pidfd_send_signal  # `signal` would import enum, which slows a cold start
+
+
+def send(pidfd: int, signal: int = SIGKILL) -> None:
+    try:
+        pidfd_send_signal(pidfd, signal)
+    except ProcessLookupError:
+        pass
+
+
+def has_ended(pidfd: int, wait_seconds: float = 0) -> bool:
+    ending = select.poll()
+    ending.register(pidfd, select.POLLIN)
+    return bool(ending.poll(wait_seconds * 1000))
+
+
+def open_member(pid: int, session: int, group: int | None = None) -> int | None:
+    """A pidfd for `pid`, if it is in this process session (and group)."""
+    try:
+        pidfd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return None
+    # Asked after opening: should the id have changed hands since, the pidfd is a dead process's and harms nobody.
+    if _is_member(pid, session, group):
+        return pidfd
+    os.close(pidfd)
+    return None
+
+
+def _is_member(pid: int, session: int, group: int | None) -> bool:
+    try:
+        return os.getsid(pid) == session and group in (None, os.getpgid(pid))
+    except (ProcessLookupError, PermissionError):
+        return False
+
+
+def kill_members(session: int, group: int | None = None) -> None:
+    """Kill every other process in a session (and group), until a search finds none that is new."""
+    killed = {os.getpid()}
+    while True:
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        found = {pid for pid in everyone if _is_member(pid, session, group)} - killed
+        if not found:
+            return
+        for pid in found:
+            if (pidfd := open_member(pid, session, group)) is not None:
+                send(pidfd)
+                os.close(pidfd)
+        killed |= found

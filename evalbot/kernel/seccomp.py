@@ -1,0 +1,83 @@
+"""Turn a table of rules into a seccomp filter, with the system's libseccomp."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from evalbot.kernel import libc
+
+ALLOW = 0x7FFF0000
+ASK_SUPERVISOR = 0x7FC00000
+
+_SET_MODE_FILTER = 1
+_NEW_LISTENER = 8
+_NOT_EQUAL = 1
+_MASKED_EQUAL = 7
+_INSTRUCTION_BYTES = 8
+
+
+class Condition(ctypes.Structure):
+    _fields_ = (("arg", ctypes.c_uint), ("op", ctypes.c_uint), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+# An action, the calls that it applies to (separated by spaces), and conditions that must all hold.
+Rule = tuple[int, str, *tuple[Condition, ...]]
+
+
+def fail(errno: int) -> int:
+    """The action that makes a call fail with this error."""
+    return 0x00050000 | errno
+
+
+def masked(argument: int, mask: int, value: int) -> Condition:
+    return Condition(argument, _MASKED_EQUAL, mask, value)
+
+
+def equals(argument: int, value: int) -> Condition:
+    """Compare a C int. The kernel ignores the upper half of its register, so a rule must too."""
+    return masked(argument, 0xFFFFFFFF, value)
+
+
+def not_null(argument: int) -> Condition:
+    return Condition(argument, _NOT_EQUAL, 0, 0)
+
+
+class Filter:
+    """Compiled once, and loaded by any number of forks. A call in another architecture's convention kills."""
+
+    def __init__(self, default: int, rules: list[Rule]) -> None:
+        library = ctypes.CDLL("libseccomp.so.2")
+        library.seccomp_init.restype = ctypes.c_void_p
+        context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(default)))
+        for action, names, *conditions in rules:
+            array = (Condition * len(conditions))(*conditions)
+            for name in names.split():
+                number = library.seccomp_syscall_resolve_name(name.encode())
+                if number == -1:
+                    raise OSError(f"libseccomp does not know the call {name}")
+                if number >= 0:  # other negative numbers are calls that this architecture lacks
+                    _check(library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(array), array))
+        with open(os.memfd_create("filter"), "rb", buffering=0) as file:
+            _check(library.seccomp_export_bpf(context, file.fileno()))
+            file.seek(0)
+            instructions = file.read()
+        library.seccomp_release(context)
+        self._program = ctypes.pointer(_Program(len(instructions) // _INSTRUCTION_BYTES, instructions))
+        self._seccomp: int = library.seccomp_syscall_resolve_name(b"seccomp")
+
+    def load(self, *, listen: bool = False) -> int:
+        """Bind this process and its descendants for good. With `listen`, return the notification descriptor.
+
+        The process must have given up new privileges (privileges.drop).
+        """
+        return libc.syscall("seccomp", self._seccomp, _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, self._program)
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        raise OSError(-result, f"libseccomp: {os.strerror(-result)}")
