@@ -1,0 +1,1 @@
+"""The Python prompt in the browser, and the HTTP API."""

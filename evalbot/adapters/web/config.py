@@ -1,0 +1,57 @@
+"""The `web:` section of the config file, which the flags of `evalbot serve` fill in too."""
+
+import ipaddress
+import re
+from typing import Annotated
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+# Guessing is not slowed down, so the token itself must be out of reach. These characters need no quoting in a link.
+TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,256}")
+HOST_NAME = re.compile(r"[\w.-]+")
+
+
+class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host: Annotated[str, msgspec.Meta(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8080
+    token: str | None = None
+    public: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+    trusted_proxies: tuple[str, ...] = ()
+    # Twenty a second is more than anyone types. 0 lifts the limit.
+    requests_per_minute: Annotated[int, msgspec.Meta(ge=0)] = 1200
+    # Leaves a fifth of the sandbox's 512 states to chat, and to lines that are running.
+    max_sessions: Count = 400
+    # Thirty students with a few tabs each, and still only a quarter of the whole.
+    max_sessions_per_address: Count = 100
+    # Outlasts a teacher's explanation, and frees a class's sessions before the next lesson is far along.
+    session_idle_minutes: Annotated[float, msgspec.Meta(gt=0, le=7 * 24 * 60)] = 30
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not TOKEN.fullmatch(self.token):
+            raise ValueError("the token must be 16 to 256 letters, digits or ._~+/=- (try `openssl rand -hex 16`)")
+        for name in self.allowed_hosts:
+            if not HOST_NAME.fullmatch(name):
+                raise ValueError(f"the allowed host {name!r} must be a bare name, such as python.example.org")
+        for proxy in self.trusted_proxies:
+            ipaddress.ip_network(proxy)
+        if self.exposed and self.token is None and not self.public:
+            how = "behind a proxy" if self.trusted_proxies else f"on {self.host}"
+            raise ValueError(
+                f"serving {how} lets other machines run code here: set a token (EVALBOT_TOKEN, or `token:`), "
+                "or let everyone in (--public, or `public: true`)"
+            )
+
+    @property
+    def exposed(self) -> bool:
+        """Whether requests can come from other machines."""
+        return bool(self.trusted_proxies) or not is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
