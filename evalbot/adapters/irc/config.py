@@ -1,0 +1,129 @@
+"""One entry of the config file's `irc:` list: a network."""
+
+import re
+import ssl
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+# These values go into protocol lines as they are, so each must fit one and hold nothing that would end it.
+WORD = re.compile(r"[^\x00-\x20\x7f:,][^\x00-\x20\x7f,]{0,99}")
+PHRASE = re.compile(r"[^\x00-\x1f\x7f]+")
+PHRASE_BYTES = 400
+NICK = re.compile(r"(?![\d-])[\w\[\]\\`^{|}-]{1,50}")
+CHANNEL = re.compile(r"[#&+!][^\x00-\x20\x7f,]{0,63}")
+HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[\da-fA-F]*:[\da-fA-F.]*:[\da-fA-F:.]*(%\w+)?")
+
+
+class Channel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    password: str | None = None
+
+    def __post_init__(self) -> None:
+        if not CHANNEL.fullmatch(self.name):
+            raise ValueError(
+                'each of `channels` must be one name that starts with #, such as "#python", '
+                'or {name: "#python", password: "..."}'
+            )
+        if self.password is not None and not WORD.fullmatch(self.password):
+            raise ValueError(f"the `password` of {self.name} must be one word, with no comma")
+
+
+class Sasl(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    mechanism: Literal["plain", "external", "PLAIN", "EXTERNAL"] = "plain"
+    account: str = ""
+    password: str = ""
+
+    def __post_init__(self) -> None:
+        if self.external and self.password:
+            raise ValueError("SASL EXTERNAL logs in by `client_cert`, and takes no `password`")
+        if not self.external and not (WORD.fullmatch(self.account) and PHRASE.fullmatch(self.password)):
+            raise ValueError("SASL PLAIN needs an `account` (one word) and a `password` (one line)")
+
+    @property
+    def external(self) -> bool:
+        return self.mechanism.lower() == "external"
+
+
+class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    host: str
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] | None = None
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None
+    tls: bool = True
+    ca_file: Path | None = None
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    password: str | None = None
+    sasl: Sasl | None = None
+    nick: str = "evalbot"
+    username: str = "evalbot"
+    realname: str | None = None
+    channels: tuple[str | Channel, ...] = ()
+    admins: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    bridges: tuple[str, ...] = ()
+    # Libera's stated rate.
+    send_interval: Annotated[float, msgspec.Meta(ge=0, le=60)] = 2.0
+    # After half a minute the conversation has moved on.
+    stale_after: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30.0
+    # Servers allow their clients about as long.
+    ping_timeout: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 120.0
+
+    def __post_init__(self) -> None:
+        if not HOST.fullmatch(self.host):
+            raise ValueError("`host` must be a bare name or address, such as irc.example.org; the port goes in `port`")
+        if not NICK.fullmatch(self.nick):
+            raise ValueError("`nick` must be up to 50 letters, digits or _-[]\\`^{|}, and not start with a digit or -")
+        if not NICK.fullmatch(self.username):
+            raise ValueError("`username` must be one word of letters and digits")
+        for key, text in ("password", self.password), ("realname", self.realname):
+            if text is not None and not (PHRASE.fullmatch(text) and len(text.encode()) <= PHRASE_BYTES):
+                raise ValueError(f"`{key}` must be one line of 1 to {PHRASE_BYTES} bytes")
+        for key, words in ("admins", self.admins), ("ignore", self.ignore), ("bridges", self.bridges):
+            for word in words:
+                if not WORD.fullmatch(word):
+                    raise ValueError(f"each of `{key}` must be one word, which {word!r} is not")
+        for admin in self.admins:
+            if set(admin) & set("!@*?"):
+                raise ValueError(f"`admins` are services accounts, and {admin!r} looks like a mask")
+        if self.client_cert is None and (self.client_key or (self.sasl and self.sasl.external)):
+            raise ValueError("`client_key` and SASL EXTERNAL need a `client_cert`")
+        if not self.tls and (self.ca_file or self.client_cert):
+            raise ValueError("`ca_file` and `client_cert` need `tls: true`")
+        # Both raise now, so that a wrong channel or certificate is found by --check.
+        self.joins()
+        if self.ca_file or self.client_cert:
+            self.tls_context()
+
+    @property
+    def network(self) -> str:
+        """What names this network's definitions and log lines."""
+        return self.name or self.host
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.host, self.port or (6697 if self.tls else 6667)
+
+    def joins(self) -> list[Channel]:
+        return [Channel(name=channel) if isinstance(channel, str) else channel for channel in self.channels]
+
+    def secrets(self) -> list[str]:
+        passwords = [self.password, self.sasl and self.sasl.password, *(channel.password for channel in self.joins())]
+        return [password for password in passwords if password]
+
+    def tls_context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise ValueError(f"`ca_file` {self.ca_file} must be a readable PEM file: {error}") from None
+        if self.client_cert:
+            try:
+                # Given no passphrase at all, OpenSSL would wait for one on the terminal.
+                context.load_cert_chain(self.client_cert, self.client_key, password="")
+            except OSError as error:
+                raise ValueError(
+                    f"`client_cert` {self.client_cert} must be a readable PEM file, "
+                    f"with its unencrypted key in it or in `client_key`: {error}"
+                ) from None
+        return context
