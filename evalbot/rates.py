@@ -1,0 +1,52 @@
+"""Tables about strangers, who can be any number: a rate limit, and the bounded mapping beneath it."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+# More people than are active within a minute on any network, in a few megabytes.
+MAX_KEYS = 10_000
+
+
+class Recent(Generic[K, V]):
+    """A mapping that forgets whatever was put in longest ago once it is full."""
+
+    def __init__(self, capacity: int = MAX_KEYS) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[K, V] = OrderedDict()
+
+    def get(self, key: K, default: V) -> V:
+        return self._items.get(key, default)
+
+    def pop(self, key: K) -> V | None:
+        return self._items.pop(key, None)
+
+    def put(self, key: K, value: V) -> None:
+        self._items[key] = value
+        self._items.move_to_end(key)
+        if len(self._items) > self._capacity:
+            self._items.popitem(last=False)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class RateLimit:
+    """Allows each key a burst of `per_minute` requests, and that many a minute from then on."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_minute, self._clock = per_minute, clock
+        self._allowances: Recent[Hashable, tuple[float, float]] = Recent()  # what was left, and when
+
+    def take(self, key: Hashable) -> float:
+        """Count one request and return 0, or refuse it and return the seconds until one would be allowed."""
+        now = self._clock()
+        left, then = self._allowances.get(key, (self._per_minute, now))
+        left = min(self._per_minute, left + (now - then) * self._per_minute / 60)
+        allowed = left >= 1
+        self._allowances.put(key, (left - 1 if allowed else left, now))
+        return 0 if allowed else (1 - left) * 60 / self._per_minute
