@@ -1,0 +1,164 @@
+"""A value as text: its repr, made only as far as the limit, so that a huge value costs no more than a long one."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+CUT_MARK = "..."
+ITERATOR_ITEMS = 100  # enough to see the pattern, and a few pages in chat
+_SMALL = 1 << 64
+_BATCH = 256  # items that one call of the built-in repr may take
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+
+
+def cut(text: str, limit: int) -> tuple[str, bool]:
+    """At most `limit` bytes of UTF-8, and whether that took a cut."""
+    if len(text) <= limit and text.isascii():
+        return text, False
+    encoded = text[: limit + 1].encode(errors="backslashreplace")
+    if len(encoded) <= limit:
+        return encoded.decode(), False
+    return (encoded[: max(0, limit - len(CUT_MARK))].decode(errors="ignore") + CUT_MARK)[:limit], True
+
+
+def show(value: object, limit: int) -> tuple[str, bool]:
+    """The repr, and whether it was cut."""
+    if type(value) is float or (type(value) is int and -_SMALL < value < _SMALL):
+        return cut(repr(value), limit)
+    writer = _Writer(limit)
+    try:
+        writer.value(value)
+    except _Full:
+        return cut("".join(writer.parts) + CUT_MARK, limit)[0], True
+    return cut("".join(writer.parts), limit)
+
+
+def is_lazy(value: object) -> bool:
+    """Whether to show items in place of the repr. Files, and classes that wrote their own repr, have chosen."""
+    kind = type(value)
+    return (
+        hasattr(kind, "__next__")
+        and hasattr(kind, "__iter__")
+        and not hasattr(kind, "readline")
+        and not hasattr(kind.__repr__, "__code__")
+    )
+
+
+def first_items(iterator: Iterator[object], seconds: float) -> tuple[list[object], bool]:
+    """Some items, and whether there may be more. After the first, it waits for them no longer than `seconds`."""
+    from time import monotonic
+
+    def watch(*event: object) -> Any:
+        # The jail has no signals or threads, so only a tracer can interrupt a search for an item that never comes.
+        if monotonic() > deadline:
+            raise _Full
+        return watch
+
+    items: list[object] = []
+    tracer = sys.gettrace()
+    try:
+        for item in iterator:
+            if not items:
+                deadline = monotonic() + seconds
+                sys.settrace(watch)
+            if len(items) == ITERATOR_ITEMS:
+                return items, True
+            items.append(item)
+            if monotonic() > deadline:
+                return items, True
+    except _Full:
+        return items, True
+    finally:
+        sys.settrace(tracer)
+    return items, False
+
+
+class _Full(BaseException):
+    """There is no room, or no time, for more."""
+
+
+class _Writer:
+    def __init__(self, limit: int) -> None:
+        self.parts: list[str] = []
+        self._room = limit
+        self._open: set[int] = set()
+
+    def value(self, value: Any) -> None:
+        kind = type(value)
+        method: object = kind.__repr__
+        if kind is str or kind is bytes or kind is bytearray:
+            self._write(repr(value[: self._room + 1]))
+        elif method is int.__repr__:
+            self._integer(int.__index__(value))
+        elif method is list.__repr__:
+            self._container(value, "[", list.__iter__(value), "]", "[...]")
+        elif method is tuple.__repr__:
+            self._container(value, "(", tuple.__iter__(value), ",)" if tuple.__len__(value) == 1 else ")", "(...)")
+        elif method is dict.__repr__:
+            self._container(value, "{", dict.items(value), "}", "{...}", pairs=True)
+        elif kind is set and value:
+            self._container(value, "{", value, "}", "set(...)")
+        elif kind is frozenset and value:
+            self._container(value, "frozenset({", value, "})", "frozenset(...)")
+        elif type(kind) is type and kind in _DICT_VIEWS:
+            self._container(value, f"{kind.__name__}([", value, "])", "...")
+        elif (collections := sys.modules.get("collections")) and kind is collections.deque:
+            closing = "])" if value.maxlen is None else f"], maxlen={value.maxlen})"
+            self._container(value, "deque([", value, closing, "[...]")
+        elif collections and kind is collections.defaultdict:
+            self._container(value, f"defaultdict({value.default_factory!r}, {{", value.items(), "})", "{...}", True)
+        else:
+            self._write(repr(value))
+
+    def _write(self, text: str) -> None:
+        self.parts.append(str.__getitem__(text, slice(self._room + 1)))
+        self._room -= len(self.parts[-1])
+        if self._room < 0:
+            raise _Full
+
+    def _integer(self, number: int) -> None:
+        if number.bit_length() * 0.3 <= self._room + 20:  # a bit is 0.301 digits
+            self._write(repr(number))
+        else:
+            from evalbot.guest.digits import leading_digits
+
+            self._write("-" * (number < 0) + leading_digits(abs(number)))
+            raise _Full
+
+    def _container(
+        self, value: object, opening: str, items: Iterable[Any], closing: str, cycle: str, pairs: bool = False
+    ) -> None:
+        if id(value) in self._open:
+            self._write(cycle)
+            return
+        self._open.add(id(value))
+        self._write(opening)
+        remaining, separator = iter(items), ""
+        while batch := [item for _, item in zip(range(_BATCH), remaining, strict=False)]:
+            if not pairs and _are_short(batch):
+                self._write(separator + repr(batch)[1:-1])
+                separator = ", "
+                continue
+            for item in batch:
+                self._write(separator)
+                separator = ", "
+                if pairs:
+                    self.value(item[0])
+                    self._write(": ")
+                self.value(item[1] if pairs else item)
+        self._write(closing)
+        self._open.remove(id(value))
+
+
+def _are_short(items: list[Any]) -> bool:
+    kind = type(items[0])
+    if any(type(item) is not kind for item in items):
+        return False
+    if kind is int:
+        return bool(min(items) > -_SMALL and max(items) < _SMALL)
+    return kind is float or kind is bool or (kind is str and max(map(len, items)) < 256)

@@ -1,0 +1,152 @@
+"""Stand-ins for the few functions that take a name or code at run time, where the policy cannot see it."""
+
+from __future__ import annotations
+
+import sys
+from _ast import PyCF_ONLY_AST
+
+from evalbot.guest.forbidden import INTERNALS, Rejected, RejectedAttribute, RejectedImport, refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from types import FrameType
+    from typing import Any
+
+    from evalbot.guest.compiler import Compiler
+    from evalbot.guest.whitelist import Whitelist
+
+_ABSENT = object()
+_CO_OPTIMIZED = 1
+_CodeType = type((lambda: None).__code__)
+
+
+def guarded_getattr(owner: object, name: str, default: object = _ABSENT, /) -> object:
+    """Get a named attribute from an object; getattr(x, 'y') is x.y, or the default if there is none."""
+    if name in INTERNALS:
+        if default is _ABSENT:
+            raise RejectedAttribute(refusal(name))
+        return default
+    return getattr(owner, name) if default is _ABSENT else getattr(owner, name, default)
+
+
+def _refuse_path(path: object) -> None:
+    if isinstance(path, str):
+        for name in path.replace("[", ".").split("."):
+            if name in INTERNALS:
+                raise RejectedAttribute(refusal(name))
+
+
+def guard_member(name: str, member: Any) -> Any:
+    """What to show for a member of `operator` or `string`, three of which look attributes up by name."""
+    if name == "Formatter":
+
+        class Formatter(member):  # type: ignore[misc]
+            __module__, __qualname__ = "string", "Formatter"
+
+            def get_field(self, field_name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+                _refuse_path(field_name)
+                return super().get_field(field_name, args, kwargs)
+
+        return Formatter
+    if name not in ("attrgetter", "methodcaller"):
+        return member
+
+    def guard(*args: object, **kwargs: object) -> object:
+        for path in args if name == "attrgetter" else args[:1]:
+            _refuse_path(path)
+        return getattr(sys.modules["operator"], name)(*args, **kwargs)
+
+    guard.__name__ = guard.__qualname__ = name
+    guard.__doc__ = member.__doc__
+    return guard
+
+
+def _unavailable(name: str, reason: str) -> Callable[..., object]:
+    def refuse(*args: object, **kwargs: object) -> object:
+        raise Rejected(f"{name}() is not available: {reason}")
+
+    refuse.__name__ = refuse.__qualname__ = name
+    return refuse
+
+
+class Guards:
+    """Puts the stand-ins into `builtins`, the user's own copy. Libraries keep the real ones."""
+
+    def __init__(
+        self, builtins: dict[str, Any], namespace: dict[str, Any], compiler: Compiler, whitelist: Whitelist
+    ) -> None:
+        self._builtins, self._namespace, self._compiler, self._whitelist = builtins, namespace, compiler, whitelist
+        builtins.update(
+            __import__=self.import_module,
+            __loader__=None,
+            __spec__=None,
+            breakpoint=_unavailable("breakpoint", "there is no debugger here"),
+            compile=self.compile,
+            eval=self.eval,
+            exec=self.exec,
+            getattr=guarded_getattr,
+            open=_unavailable("open", "there are no files here"),
+        )
+
+    def import_module(
+        self, name: str, globals: object = None, locals: object = None, fromlist: Any = (), level: int = 0
+    ) -> object:
+        """Import a module that is on the whitelist."""
+        if fromlist == [] and "__import__" not in sys._getframe(1).f_code.co_names:
+            # C code, such as strptime, importing for itself through its caller's builtins. It ignores the result.
+            __import__(name)
+            return None
+        if level:
+            raise ImportError("attempted relative import with no known parent package")
+        self._whitelist.check_import(name, fromlist or ())
+        view = self._whitelist.view(name)
+        for member in fromlist or ():
+            if not hasattr(view, member) and (reason := self._whitelist.explain(view, member)):
+                raise RejectedImport(reason)
+        return view if fromlist else self._whitelist.view(name.partition(".")[0])
+
+    def compile(
+        self,
+        source: Any,
+        filename: str,
+        mode: str,
+        flags: int = 0,
+        dont_inherit: bool = False,
+        optimize: int = -1,
+    ) -> Any:
+        """Compile source into a code object that can be executed by exec() or eval()."""
+        code = compile(source, filename, mode, flags, True, optimize)
+        if not flags & PyCF_ONLY_AST:
+            self._compiler.admit(source, mode, code)
+        return code
+
+    def eval(self, source: Any, /, globals: Any = None, locals: Any = None) -> Any:
+        """Evaluate the given source in the context of globals and locals."""
+        if isinstance(source, (str, bytes)):
+            source = source.lstrip(" \t") if isinstance(source, str) else source.lstrip(b" \t")
+        return eval(self._code(source, "eval"), *self._scopes(sys._getframe(1), globals, locals))
+
+    def exec(self, source: Any, /, globals: Any = None, locals: Any = None, *, closure: Any = None) -> None:
+        """Execute the given source in the context of globals and locals."""
+        exec(self._code(source, "exec"), *self._scopes(sys._getframe(1), globals, locals), closure=closure)
+
+    def _code(self, source: Any, mode: str) -> Any:
+        if isinstance(source, _CodeType):
+            return source
+        if not isinstance(source, (str, bytes, bytearray, memoryview)):
+            raise TypeError(f"{mode}() arg 1 must be a string, bytes or code object")
+        return self.compile(source, "<string>", mode)
+
+    def _scopes(self, caller: FrameType, globals: Any, locals: Any) -> tuple[Any, Any]:
+        if globals is None:
+            if caller.f_builtins is not self._builtins:  # a library was handed eval as a callback
+                return self._namespace, locals
+            globals = caller.f_globals
+            if locals is None:
+                locals = caller.f_locals
+                if sys.version_info >= (3, 13) and caller.f_code.co_flags & _CO_OPTIMIZED:
+                    locals = dict(locals)  # f_locals writes through to the function, and locals() does not
+        if isinstance(globals, dict):
+            dict.setdefault(globals, "__builtins__", self._builtins)
+        return globals, locals

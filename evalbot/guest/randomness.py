@@ -1,0 +1,33 @@
+"""The libraries' global generators: fresh in each one-off, and carried from line to line in a session."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Randomness:
+    """A fork reseeds `random` and nothing else, so each half needs its own help."""
+
+    def __init__(self) -> None:
+        self._in_session = False
+        self._state: Any = None
+
+    def after_fork(self) -> None:
+        if not self._in_session:
+            if numpy_random := sys.modules.get("numpy.random"):
+                numpy_random.seed(memoryview(sys.modules["os"].urandom(16)).cast("I").tolist())
+            if sympy_random := sys.modules.get("sympy.core.random"):
+                sympy_random.rng.seed(sys.modules["os"].urandom(16))
+
+    def resume(self) -> None:
+        if self._state:
+            sys.modules["random"].setstate(self._state)
+
+    def suspend(self) -> None:
+        self._in_session = True
+        if random := sys.modules.get("random"):
+            self._state = random.getstate()

@@ -1,0 +1,147 @@
+"""Which modules user code may have, and the views of them that it gets."""
+
+from __future__ import annotations
+
+import sys
+
+from evalbot.guest.forbidden import INTERNALS, RejectedAttribute, RejectedImport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from types import ModuleType
+    from typing import Any
+else:
+    ModuleType = type(sys)
+
+STANDARD = (
+    *("math", "cmath", "decimal", "fractions", "statistics", "random", "secrets", "numbers", "colorsys"),
+    *("itertools", "functools", "operator", "collections", "collections.abc", "heapq", "bisect", "array"),
+    *("copy", "graphlib", "weakref", "string", "re", "textwrap", "unicodedata", "difflib", "pprint", "reprlib"),
+    *("keyword", "fnmatch", "shlex", "io", "json", "csv", "tomllib", "html", "base64", "binascii", "struct"),
+    *("codecs", "hashlib", "hmac", "zlib", "uuid", "datetime", "time", "calendar", "zoneinfo", "ipaddress"),
+    *("urllib.parse", "dataclasses", "enum", "typing", "types", "abc", "contextlib", "contextvars", "ast"),
+    *("asyncio", "__future__"),
+)
+ALIASES = {"np": "numpy", "sp": "sympy", "plt": "matplotlib.pyplot"}
+SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
+
+# The built-in `open` under other names.
+_FILE_OPENERS = {"io": ("open", "open_code", "FileIO"), "codecs": ("open",)}
+
+
+def load(name: str) -> ModuleType:
+    """The real module, imported and made fit for the jail."""
+    top = name.partition(".")[0]
+    if top not in sys.modules:
+        if top in SCIENCE:
+            from evalbot.guest import science
+
+            science.load(top)
+        elif top == "asyncio" and "ssl" not in sys.modules:
+            # There is nothing to connect to, and ssl would make every fork dearer.
+            sys.modules["ssl"] = None  # type: ignore[assignment]
+            try:
+                __import__(top)
+            finally:
+                del sys.modules["ssl"]
+    __import__(name)
+    return sys.modules[name]
+
+
+class Whitelist:
+    """A listed module brings its submodules with it. Its parent packages are only a way to reach it."""
+
+    def __init__(self, trusted: Iterable[str]) -> None:
+        self.names = (*STANDARD, *trusted)
+        self._listed = frozenset(self.names)
+        self._views: dict[str, ModuleType] = {}
+
+    def allows(self, name: str) -> bool:
+        while name and name not in self._listed:
+            name = name.rpartition(".")[0]
+        return bool(name)
+
+    def leads_to_allowed(self, name: str) -> bool:
+        return self.allows(name) or any(listed.startswith(name + ".") for listed in self.names)
+
+    def check_import(self, name: str, members: Iterable[str] = ()) -> None:
+        """Raise RejectedImport unless `import name`, or `from name import members`, may go ahead."""
+        if self.allows(name):
+            return
+        if not self.leads_to_allowed(name):
+            raise RejectedImport(f"module '{name}' is not on the whitelist")
+        for member in members:
+            self.check_import(f"{name}.{member}")
+
+    def view(self, name: str) -> ModuleType:
+        """A copy of the module's public names, without the modules off the whitelist that it imported for itself."""
+        if name in self._views:
+            return self._views[name]
+        module = load(name)
+        view = self._views[name] = ModuleType(name, module.__doc__)
+        # A module with __getattr__ loses CPython's fast attribute lookup, so only those that can grow get one.
+        grows = "__path__" in vars(module) or "__getattr__" in vars(module) or type(module) is not ModuleType
+        for attribute, value in list(vars(module).items()):
+            if not (grows and isinstance(value, ModuleType)) and not self.hides(name, attribute, value):
+                vars(view)[attribute] = self._shown(name, attribute, value)
+        if grows:
+            vars(view)["__getattr__"] = lambda attribute: self._fetch(name, attribute)
+            vars(view)["__dir__"] = lambda: self._listing(name)
+        return view
+
+    def hides(self, name: str, attribute: str, value: object) -> bool:
+        if isinstance(value, ModuleType):
+            return not self.leads_to_allowed(_module_name(name, attribute, value))
+        if attribute.startswith("__"):
+            return attribute in INTERNALS or attribute in ("__file__", "__cached__", "__path__")
+        if attribute.startswith("_"):
+            return attribute not in vars(sys.modules[name]).get("__all__", ())
+        return attribute in _FILE_OPENERS.get(name, ()) or not self.allows(name)
+
+    def explain(self, owner: object, attribute: str) -> str | None:
+        """Why `owner` lacks the attribute, if it is a view that hides it."""
+        for name, view in self._views.items():
+            if view is owner and attribute in (members := vars(sys.modules[name])):
+                if not self.hides(name, attribute, value := members[attribute]):
+                    return None
+                if isinstance(value, ModuleType):
+                    return f"{name}.{attribute} is the module '{value.__name__}', which is not on the whitelist"
+                return f"the policy forbids {name}.{attribute}"
+        return None
+
+    def _shown(self, name: str, attribute: str, value: object) -> object:
+        if isinstance(value, ModuleType):
+            return self.view(_module_name(name, attribute, value))
+        if name in ("operator", "string"):
+            from evalbot.guest.guards import guard_member
+
+            return guard_member(attribute, value)
+        return value
+
+    def _fetch(self, name: str, attribute: str) -> Any:
+        view, module, submodule = self._views[name], sys.modules[name], f"{name}.{attribute}"
+        if not hasattr(module, attribute) and not attribute.startswith("_"):
+            if not self.leads_to_allowed(submodule):
+                raise RejectedAttribute(f"module '{submodule}' is not on the whitelist")
+            try:
+                load(submodule)  # `html.parser` needs no import, any more than `html` does
+            except ModuleNotFoundError:
+                pass
+        value = getattr(module, attribute)
+        if self.hides(name, attribute, value):
+            raise RejectedAttribute(self.explain(view, attribute) or f"the policy forbids {submodule}")
+        shown = self._shown(name, attribute, value)
+        if isinstance(value, ModuleType):
+            vars(view)[attribute] = shown
+        return shown
+
+    def _listing(self, name: str) -> list[str]:
+        members = vars(sys.modules[name])
+        shown = {each for each in dir(sys.modules[name]) if not self.hides(name, each, members.get(each))}
+        return list(shown | vars(self._views[name]).keys())
+
+
+def _module_name(parent: str, attribute: str, module: ModuleType) -> str:
+    """`os.path` goes by that name, although it calls itself posixpath."""
+    return f"{parent}.{attribute}" if sys.modules.get(f"{parent}.{attribute}") is module else module.__name__
