@@ -6,6 +6,8 @@ from typing import Annotated
 
 import msgspec
 
+from evalbot.secret import Secret
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 # Guessing is not slowed down, so the token itself must be out of reach. These characters need no quoting in a link.
@@ -16,9 +18,12 @@ HOST_NAME = re.compile(r"[\w.-]+")
 class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: Annotated[str, msgspec.Meta(min_length=1)] = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8080
-    token: str | None = None
+    # Off loopback, callers must show this token, unless `public` lets everyone in.
+    token: Secret | None = None
     public: bool = False
+    # Names that visitors reach this server by, beyond localhost and its own address.
     allowed_hosts: tuple[str, ...] = ()
+    # Addresses or networks of the proxies whose X-Forwarded-For is believed.
     trusted_proxies: tuple[str, ...] = ()
     # Twenty a second is more than anyone types. 0 lifts the limit.
     requests_per_minute: Annotated[int, msgspec.Meta(ge=0)] = 1200
@@ -30,13 +35,16 @@ class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     session_idle_minutes: Annotated[float, msgspec.Meta(gt=0, le=7 * 24 * 60)] = 30
 
     def __post_init__(self) -> None:
-        if self.token is not None and not TOKEN.fullmatch(self.token):
-            raise ValueError("the token must be 16 to 256 letters, digits or ._~+/=- (try `openssl rand -hex 16`)")
+        if self.token is not None and not TOKEN.fullmatch(self.token.reveal()):
+            raise ValueError("token: must be 16 to 256 letters, digits or ._~+/=- (try `openssl rand -hex 16`)")
         for name in self.allowed_hosts:
             if not HOST_NAME.fullmatch(name):
-                raise ValueError(f"the allowed host {name!r} must be a bare name, such as python.example.org")
+                raise ValueError(f"allowed_hosts: {name!r} is not a bare name, such as python.example.org")
         for proxy in self.trusted_proxies:
-            ipaddress.ip_network(proxy)
+            try:
+                ipaddress.ip_network(proxy)
+            except ValueError as error:
+                raise ValueError(f"trusted_proxies: {error}") from None
         if self.exposed and self.token is None and not self.public:
             how = "behind a proxy" if self.trusted_proxies else f"on {self.host}"
             raise ValueError(
