@@ -38,9 +38,9 @@ def _is_member(pid: int, session: int, group: int | None) -> bool:
         return False
 
 
-def kill_members(session: int, group: int | None = None) -> None:
+def kill_members(session: int, group: int | None = None, sparing: set[int] | None = None) -> None:
     """Kill every other process in a session (and group), until a search finds none that is new."""
-    killed = {os.getpid()}
+    killed = {os.getpid(), *(sparing or ())}
     while True:
         everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
         found = {pid for pid in everyone if _is_member(pid, session, group)} - killed

@@ -1,0 +1,112 @@
+"""From a fresh interpreter to a confined base state.
+
+    supervisor    the caller's process; holds the other end of descriptor 3
+      keeper      this process: builds the namespaces, runs no user code, and ends the rest when the supervisor goes
+        base      behind every wall; loads the interpreter, then forks on order (loop.py)
+
+Confinement is the ordered list in `start`. Namespaces or Landlock may be missing, but not both.
+Any other failure aborts.
+"""
+
+from __future__ import annotations
+
+import _signal
+import gc
+import os
+import resource
+import select
+
+from evalbot.guest import libraries, loop
+from evalbot.guest.link import Link
+from evalbot.kernel import empty_root, guest_rules, landlock, libc, privileges, processes, seccomp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_SOCKET = 3
+_LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
+
+
+def main() -> NoReturn:
+    os.closerange(_SOCKET + 1, 2**31 - 1)
+    link = Link(_SOCKET)
+    try:
+        start(link)
+    except Exception as error:
+        link.send("unfit", str(error) if isinstance(error, OSError) else repr(error))
+    finally:
+        os._exit(1)
+
+
+def start(link: Link) -> None:
+    supervisor = os.pidfd_open(os.getppid())
+    settings = link.receive()
+    readable = libraries.adopt(settings["library_folders"], settings["module_files"])
+    all_processes = os.open("/proc", os.O_PATH)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
+    os.chdir("/")
+
+    privileges.volunteer_for_oom_killer()
+    privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
+    has_empty_root = empty_root.enter(readable)
+    has_landlock = landlock.version()
+    if not (has_empty_root or has_landlock):
+        raise OSError("files cannot be confined: this host offers neither Landlock nor unprivileged namespaces")
+    leave_root(readable)
+    privileges.drop()
+    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+    if base := os.fork():
+        keep(base, supervisor, has_empty_root)
+    libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
+    own_size = os.open("self/statm", os.O_RDONLY, dir_fd=all_processes)
+    os.close(all_processes)
+    os.close(supervisor)
+    filters = loop.Filters()
+    if has_landlock:
+        landlock.allow_only_reading(readable)
+    seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE).load()
+
+    privileges.limit(resource.RLIMIT_AS, address_space(own_size) + _LOADING_BYTES + settings["memory_limit"])
+    try:
+        interpreter = loop.load_interpreter(settings, link)
+    except ValueError as error:
+        link.send("refused", str(error))
+        return
+    gc.freeze()  # a collection in a child would otherwise copy every page that it inherited
+    size = address_space(own_size)
+    os.close(own_size)
+    privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
+    link.send("ready", has_empty_root, has_landlock, size)
+    loop.serve(link, interpreter, filters, settings["cpu_limit"])
+
+
+def address_space(statm: int) -> int:
+    return int(os.pread(statm, 64, 0).split()[0]) * resource.getpagesize()
+
+
+def leave_root(readable: list[str]) -> None:
+    """Become nobody, if nobody can read the libraries and the supervisor could still kill it."""
+    able = privileges.held(privileges.CAP_SETUID, privileges.CAP_SETGID, privileges.CAP_KILL)
+    if os.getuid() == 0 and able and all(map(libraries.is_public, readable)):
+        try:
+            privileges.become(privileges.NOBODY, privileges.NOBODY)
+        except OSError:
+            pass  # a container that maps no such id; the capabilities go all the same
+
+
+def keep(base: int, supervisor: int, has_pid_namespace: bool) -> NoReturn:
+    """Wait until the supervisor hangs up or dies, or the base state dies. Then leave no process."""
+    try:
+        base_process = os.pidfd_open(base)
+        events = select.poll()
+        events.register(_SOCKET, 0)
+        events.register(supervisor, select.POLLIN)
+        events.register(base_process, select.POLLIN)
+        events.poll()
+        processes.send(base_process)  # the first process of a namespace takes the others with it
+        if not has_pid_namespace:
+            processes.kill_members(session=os.getpid())
+        os.wait()  # with SIGCHLD ignored, this raises once no child is left
+    finally:
+        os._exit(0)

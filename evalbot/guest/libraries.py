@@ -1,0 +1,49 @@
+"""The files that a guest may read: library folders, never a prefix or a checkout, where tokens get stored."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _frozen_importlib_external import spec_from_file_location  # importlib.util would slow a cold start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
+
+class _Finder:
+    """Finds the modules that live outside the library folders, whose parent folders the guest cannot list."""
+
+    def __init__(self, files: dict[str, str]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return spec_from_file_location(name, self._files[name]) if name in self._files else None
+
+
+def adopt(folders: list[str], module_files: dict[str, str]) -> list[str]:
+    """Import from these places from now on, and return every path that importing needs."""
+    sys.path += folders
+    sys.meta_path.insert(0, _Finder(module_files))
+    packages = [file.removesuffix("/__init__.py") for file in module_files.values()]
+    time_zones = ["/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo"]
+    wanted = {*sys.path, *packages, *_shared_library_folders(), "/etc/ld.so.cache", *time_zones}
+    present = set(filter(os.path.exists, wanted))
+    return sorted(present | set(map(os.path.realpath, present)))
+
+
+def _shared_library_folders() -> set[str]:
+    with open("/proc/self/maps", "rb") as maps:
+        files = {os.fsdecode(line[line.index(b"/") : -1]) for line in maps if b"/" in line}
+    return {folder for folder, name in map(os.path.split, files) if name.startswith("lib") and ".so" in name}
+
+
+def is_public(path: str) -> bool:
+    """Whether any user may read this path."""
+    if not os.stat(path).st_mode & 0o004:
+        return False
+    while path != "/":
+        path = os.path.dirname(path)
+        if not os.stat(path).st_mode & 0o001:
+            return False
+    return True

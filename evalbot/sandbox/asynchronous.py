@@ -1,0 +1,118 @@
+"""The library, awaited. Threads do the blocking work, so that a busy event loop cannot delay the watchdog."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from evalbot.sandbox.api import Inputs, Program, Sandbox, Stats
+from evalbot.sandbox.callbacks import callers_loop
+from evalbot.sandbox.errors import SandboxError
+from evalbot.sandbox.result import Result
+from evalbot.sandbox.session import Session
+from evalbot.sandbox.stop import Stop
+
+T = TypeVar("T")
+
+
+class _StartedLater(Sandbox):
+    def _start(self) -> None:
+        """Starting blocks, so it is left to `async with`, or to the first evaluation."""
+
+
+class AsyncSandbox:
+    """Cancelling a task that awaits an evaluation stops the evaluation."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.sync: Sandbox = _StartedLater(**settings)
+        self.settings = self.sync.settings
+        # Every session may hold a thread while it waits for input(). Threads are made only as they are needed.
+        self._threads = ThreadPoolExecutor(int(self.settings.max_states + self.settings.max_running), "evalbot")
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run a blocking function, such as one that uses `sync`, in this sandbox's threads."""
+        loop = asyncio.get_running_loop()
+        context = contextvars.copy_context()
+        context.run(callers_loop.set, loop)
+        try:
+            outcome = loop.run_in_executor(self._threads, context.run, partial(function, *arguments))
+        except RuntimeError as error:
+            raise SandboxError(f"the sandbox is closed, or has no thread: {error}") from None
+        return await outcome
+
+    async def _call_until_cancelled(self, function: Callable[..., T], *arguments: Any, stop: Stop | None) -> T:
+        stop = stop or Stop()
+        try:
+            return await self.call(partial(function, *arguments, stop=stop))
+        except asyncio.CancelledError:
+            stop.set()
+            raise
+
+    async def evaluate(self, code: str, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
+        return await self._call_until_cancelled(self.sync.evaluate, code, inputs, stop=stop)
+
+    async def compile(self, code: str) -> "AsyncProgram":
+        return AsyncProgram(self, await self.call(self.sync.compile, code))
+
+    def session(
+        self, on_input: Callable[[str], Any] | None = None, on_output: Callable[[str], object] | None = None
+    ) -> "AsyncSession":
+        """`on_input` may be async. `on_output` is called in the event loop."""
+
+        def forward(text: str) -> None:
+            assert on_output
+            callers_loop.get().call_soon_threadsafe(on_output, text)
+
+        return AsyncSession(self, self.sync.session(on_input, forward if on_output else None))
+
+    def stats(self) -> Stats:
+        return self.sync.stats()
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self.sync.close)
+        self._threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> Self:
+        await self.call(self.sync.supervisor.base)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class AsyncProgram:
+    def __init__(self, box: AsyncSandbox, program: Program) -> None:
+        self._box, self._program = box, program
+
+    async def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
+        return await self._box._call_until_cancelled(self._program.run, inputs, stop=stop)
+
+    async def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
+        return await self._box._call_until_cancelled(self._program.map, rows, stop=stop)
+
+
+class AsyncSession:
+    """Use it with `async with`, or await it and later await close()."""
+
+    def __init__(self, box: AsyncSandbox, session: Session) -> None:
+        self._box, self._session = box, session
+
+    async def evaluate(self, code: str, *, stop: Stop | None = None, data: bool = True) -> Result:
+        return await self._box._call_until_cancelled(partial(self._session.evaluate, data=data), code, stop=stop)
+
+    async def complete(self, text: str) -> list[str]:
+        return await self._box.call(self._session.complete, text)
+
+    async def close(self) -> None:
+        self._session.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

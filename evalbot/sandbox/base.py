@@ -1,0 +1,72 @@
+"""The base state, which has run no user code, and the keeper that holds it."""
+
+from __future__ import annotations
+
+import _socket
+import os
+from time import monotonic
+
+from evalbot.kernel import processes
+from evalbot.sandbox import launch
+from evalbot.sandbox.errors import SandboxError
+from evalbot.sandbox.process import Ended, Process
+from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
+from evalbot.sandbox.state import FORK_SECONDS, State
+from evalbot.wire import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from evalbot.sandbox.handles import Socket
+    from evalbot.sandbox.settings import Settings
+
+
+class BaseState(State):
+    """Its `process` is the keeper, which lives exactly as long as the base state and shares its socket."""
+
+    spares_wanted = 2  # one to answer the next caller while another is being forked
+
+    def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
+        pid, socket = keeper or launch.spawn()
+        super().__init__(Process(pid, os.pidfd_open(pid), socket, None), session=pid, base_size=0)
+        try:
+            self.has_empty_root, self.landlock_version, self.base_size = self._set_up(settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self, settings: Settings) -> tuple[bool, int, int]:
+        try:
+            self.process.send(settings.for_guest() | launch.libraries(settings.modules))
+            kind, *details = self.process.receive(monotonic() + LONGEST_LOAD_SECONDS, 1 << 20, lambda output: None)
+        except (Ended, frames.ProtocolError):
+            raise SandboxError("the sandbox's interpreter ended while it was starting") from None
+        except TimeoutError:
+            raise SandboxError(f"the prelude and modules took over {LONGEST_LOAD_SECONDS} s to load") from None
+        if kind == "refused":
+            raise ValueError(details[0])
+        if kind != "ready":
+            raise SandboxError(f"no sandbox can be built: {details[0]}")
+        has_empty_root, landlock_version, size = details
+        return has_empty_root, landlock_version, size
+
+    def take(self, *, keepable: bool = False) -> Process:
+        return self.fork(frames.KEEPABLE) if keepable else super().take()  # the spares can never fork
+
+    def fork(self, order: int) -> Process:
+        return self._fork(order)
+
+    def close(self) -> None:
+        """End every process of the sandbox, and wait until they are gone."""
+        self.closed = True
+        self.spares.clear()
+        self.process.socket.shutdown(_socket.SHUT_RDWR)
+        self.process.thaw()
+        try:
+            finished = processes.has_ended(self.process.pidfd, FORK_SECONDS)
+            # Until the keeper is reaped, its id cannot pass to another session.
+            end = os.waitid(os.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+            if not (finished and end and end.si_code == os.CLD_EXITED):
+                processes.kill_members(self.session)
+            os.waitid(os.P_PIDFD, self.process.pidfd, os.WEXITED)
+        except ChildProcessError:
+            pass  # closed before, or the application reaps all its children itself

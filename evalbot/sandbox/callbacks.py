@@ -1,0 +1,88 @@
+"""Calling the application on a guest's behalf."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from evalbot.sandbox.stop import Stop
+from evalbot.wire import data
+from evalbot.wire.errors import HostError
+from evalbot.wire.frames import ProtocolError
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+log = logging.getLogger("evalbot.host")
+
+# AsyncSandbox sets this in the threads that work for it.
+callers_loop: ContextVar[AbstractEventLoop] = ContextVar("callers_loop")
+
+
+class Abandoned(Exception):
+    """The evaluation was stopped, or ran out of time, while the application was still working on its answer."""
+
+
+def call_host(
+    host: dict[str, Callable[..., Any]], name: str, arguments: bytes, stop: Stop, deadline: float
+) -> bytes | str:
+    """The function's encoded answer, or the text of the HostError that the guest is to see."""
+    if name not in host:
+        raise ProtocolError("a call to a function that the host did not name")
+    try:
+        call = data.decode(arguments)
+    except data.DataError as error:
+        return f"the arguments of {name}() cannot leave the sandbox: {error}"
+    if type(call) is not tuple or tuple(map(type, call)) != (list, dict):
+        raise ProtocolError("a call of the wrong shape")
+    try:
+        value = settle(host[name](*call[0], **call[1]), stop, deadline)
+    except HostError as error:
+        return str(error)
+    except Abandoned:
+        return f"{name}() was abandoned"
+    except Exception as error:
+        log.error("host function %s failed:\n%s", name, _harmless_traceback(error))
+        return f"{name}() failed"
+    try:
+        return data.encode(value)
+    except data.DataError as error:
+        log.error("host function %s returned what cannot enter the sandbox: %s", name, error)
+        return f"{name}() returned what cannot enter the sandbox: it is not plain data, or is too large"
+
+
+def _harmless_traceback(error: Exception) -> str:
+    """The exception may quote the guest's arguments, so its lines are marked and its control characters shown."""
+    import traceback
+
+    from evalbot.text import visible
+
+    text = "".join(traceback.format_exception(error))[-20_000:]
+    return "\n".join(f"  | {visible(line)}" for line in text.rstrip("\n").split("\n"))
+
+
+def settle(value: Any, stop: Stop, deadline: float | None = None) -> Any:
+    """`value`, or if it is awaitable, its result from the caller's event loop."""
+    if not inspect.isawaitable(value):
+        return value
+    import asyncio
+    from concurrent.futures import CancelledError
+
+    future = asyncio.run_coroutine_threadsafe(_awaited(value), callers_loop.get())
+    stop.watch(future.cancel)
+    try:
+        future.exception(None if deadline is None else deadline - monotonic())
+    except (CancelledError, TimeoutError):
+        raise Abandoned from None
+    finally:
+        stop.unwatch(future.cancel)
+        future.cancel()
+    return future.result()
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

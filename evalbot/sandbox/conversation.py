@@ -1,0 +1,170 @@
+"""One request to one child, under the watchdog, up to the verdict."""
+
+from __future__ import annotations
+
+import codecs
+from time import monotonic
+
+from evalbot.sandbox.process import Ended
+from evalbot.sandbox.result import Result
+from evalbot.wire import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from evalbot.sandbox.process import Process
+    from evalbot.sandbox.settings import Settings
+    from evalbot.sandbox.stop import Stop
+
+STOPPED = "KeyboardInterrupt: stopped"
+
+_GUEST_STATUSES = ("ok", "error", "rejected", "memory", "incomplete")  # the rest are the supervisor's to give
+_MAX_PAYLOAD_BYTES = 5 << 20  # data or an image; the texts come on top
+_MAX_INDENT = 200  # Python's own limit on open brackets
+_MAX_IMAGE_BYTES, _MAX_IMAGE_SIDE = 2 << 20, 4096
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+class Verdict(Exception):
+    """The supervisor ends the evaluation, with this status and error."""
+
+
+class Conversation:
+    def __init__(
+        self,
+        child: Process,
+        settings: Settings,
+        stop: Stop,
+        time_limit: float | None = None,
+        ask: Callable[[Process, str], str | None] | None = None,
+        on_output: Callable[[str], object] | None = None,
+    ) -> None:
+        self._child, self._settings, self._stop, self._ask, self._on_output = child, settings, stop, ask, on_output
+        self._time_limit = time_limit or settings.time_limit
+        self._max_text = 2 * settings.output_limit + 65536
+        self._output = bytearray()
+        self._shown = 0
+        self._images: list[bytes] = []
+        self._host_calls = 0
+        self._started = monotonic()
+        self.finished = False  # the child answered by itself, and can be asked again
+
+    def hold(self, request: dict[str, Any]) -> Result:
+        self._stop.watch(self._child.kill)
+        try:
+            result = self._converse(request)
+            self.finished = True
+        except Verdict as verdict:
+            result = Result(verdict.args[0], error=verdict.args[1])
+        except TimeoutError:
+            result = self._cut_short("timeout", f"time limit exceeded ({self._time_limit:g} s)")
+        except Ended:
+            result = self._cut_short("crashed", "the process crashed")
+        except frames.ProtocolError as error:
+            result = self._cut_short("crashed", f"the process broke the protocol: {error}")
+        finally:
+            self._stop.unwatch(self._child.kill)
+        if self._stop.is_set():
+            result, self.finished = Result("error", error=STOPPED), False
+        if self._output:
+            result.output, _ = codecs.utf_8_decode(self._output, "replace", False)
+            result.truncated |= result.status == "output_limit"
+            if result.type == "NoneType" and result.value == "None":
+                result.value = None
+        result.seconds = monotonic() - self._started
+        return result
+
+    def _converse(self, request: dict[str, Any]) -> Result:
+        child = self._child
+        child.send(request)
+        if child.family:
+            child.thaw()
+        max_bytes = _MAX_PAYLOAD_BYTES + 16 * self._max_text
+        while True:
+            kind, *details = child.receive(self._started + self._time_limit, max_bytes, self._take_output)
+            if kind == "result":
+                return self._read_result(details, request["op"])
+            if kind == "image":
+                self._take_image(*details)
+            elif monotonic() > self._started + self._time_limit:
+                raise TimeoutError
+            elif kind == "input":
+                child.send(self._answer_input(*details))
+            elif kind == "call":
+                child.send(self._answer_call(*details))
+            else:
+                raise frames.ProtocolError("an unexpected message")
+
+    def _cut_short(self, status: str, error: str) -> Result:
+        self._child.kill()
+        try:
+            self._child.drain_output(self._take_output)
+        except Verdict:
+            pass
+        return Result(status, error=error)
+
+    def _take_output(self, chunk: bytes) -> None:
+        room = self._settings.output_limit - len(self._output)
+        self._output += chunk[:room]
+        if self._on_output:
+            text, used = codecs.utf_8_decode(self._output[self._shown :], "replace", False)
+            self._shown += used
+            self._on_output(text)
+        if len(chunk) > room:
+            raise Verdict("output_limit", f"output limit exceeded ({self._settings.output_limit:,} bytes)")
+
+    def _take_image(self, image: bytes) -> None:
+        """Only the header is read: a decoder is for the viewer's own sandbox to run."""
+        sides = int.from_bytes(image[16:20]), int.from_bytes(image[20:24])
+        if not image.startswith(_PNG_START) or not all(0 < side <= _MAX_IMAGE_SIDE for side in sides):
+            raise frames.ProtocolError("not a PNG image of an allowed size")
+        if len(image) > _MAX_IMAGE_BYTES or len(self._images) == frames.MAX_IMAGES:
+            raise frames.ProtocolError("images past the limit")
+        self._images.append(image)
+
+    def _answer_input(self, prompt: str) -> str | None:
+        if not self._ask:
+            return None
+        asked = monotonic()
+        try:
+            return self._ask(self._child, prompt[: self._settings.output_limit])
+        finally:
+            self._started += monotonic() - asked
+
+    def _answer_call(self, name: str, arguments: bytes) -> bytes | str:
+        from evalbot.sandbox import callbacks
+
+        self._host_calls += 1
+        if self._host_calls > self._settings.max_host_calls:
+            raise Verdict("rejected", f"host call limit exceeded ({self._settings.max_host_calls:,} calls)")
+        deadline = self._started + self._time_limit
+        answer = callbacks.call_host(self._settings.host, name, arguments, self._stop, deadline)
+        if monotonic() > deadline:
+            raise TimeoutError
+        return answer
+
+    def _read_result(self, details: list[Any], op: str) -> Result:
+        fields = {name: value for name, value in zip(frames.RESULT_FIELDS, details, strict=True) if value is not None}
+        status = fields["status"]
+        if status not in _GUEST_STATUSES or (status == "incomplete" and op != "line"):
+            raise frames.ProtocolError("a status that is not the guest's to give")
+        if not 0 <= fields.get("indent", 0) <= _MAX_INDENT:
+            fields["indent"] = _MAX_INDENT
+        for name, value in fields.items():
+            if type(value) is str and len(value) > self._max_text:
+                fields[name] = value[: self._max_text]
+        result = Result(**fields, images=self._images)
+        if status == "memory":
+            result.error = f"memory limit exceeded ({self._settings.memory_limit_mb:g} MB)"
+        elif status in ("error", "rejected") and not result.error:
+            result.error = status
+        if result.data is not None:
+            from evalbot.wire import data
+
+            try:
+                result.data = data.decode(result.data)
+            except data.DataError as error:
+                result.data, result.data_error = None, str(error)
+        return result

@@ -1,0 +1,70 @@
+"""Starting the keeper (guest/boot.py), with nothing of the host but one socket. It imports little, to start early."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from evalbot.sandbox.errors import SandboxError
+from evalbot.sandbox.handles import Socket, socket_pair
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_NEEDED = ["msgpack", "RestrictedPython"]
+_BOOT = """\
+import sys
+from _frozen_importlib_external import spec_from_file_location
+from _frozen_importlib import _load
+for name, file in zip(sys.argv[1::2], sys.argv[2::2]):
+    _load(spec_from_file_location(name, file))
+del sys.argv[1:]
+from evalbot.guest.boot import main
+main()
+"""
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # a stored definition must see its sets in the same order after a restart
+    "PYTHONUTF8": "1",
+    "LC_ALL": "C",
+    "TZ": "UTC",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
+
+
+def spawn() -> tuple[int, Socket]:
+    """The keeper's id, which is also that of its process session, and the socket to it."""
+    ours, theirs = socket_pair()
+    first_imports = ["evalbot", f"{_PACKAGE}/__init__.py", "msgpack", _file_of("msgpack")]
+    loader_path = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    pid = os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-S", "-P", "-c", _BOOT, *first_imports],
+        _ENVIRONMENT | loader_path,
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, theirs, 3),
+            *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_RDWR, 0) for standard in (0, 1, 2)],
+        ],
+        setsid=True,
+        setsigmask=(),
+        setsigdef=_signal.valid_signals(),
+    )
+    return pid, ours
+
+
+def libraries(modules: list[str]) -> dict[str, object]:
+    """Where the guest finds what is installed. Nothing is imported here."""
+    folders = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+    names = {name.partition(".")[0] for name in (*_NEEDED, *modules)} - sys.stdlib_module_names
+    files = {name: file for name in names if (file := _file_of(name))}
+    return {"library_folders": folders, "module_files": {**files, "evalbot": f"{_PACKAGE}/__init__.py"}}
+
+
+def _file_of(name: str) -> str:
+    for finder in sys.meta_path:
+        spec = finder.find_spec(name, None)
+        if spec is not None:
+            return os.path.abspath(spec.origin) if spec.has_location and spec.origin else ""
+    if name in _NEEDED:
+        raise SandboxError(f"{name} is not installed")
+    return ""

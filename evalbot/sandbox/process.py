@@ -1,0 +1,140 @@
+"""The supervisor's handle on one jailed process."""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import marshal
+import os
+import select
+from time import monotonic
+
+from evalbot.kernel import processes
+from evalbot.sandbox.handles import Descriptor, Socket
+from evalbot.wire import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from evalbot.sandbox.family import Family
+
+_CHUNK = 65536
+
+
+class Ended(Exception):
+    """The process died, or hung up."""
+
+
+class Process:
+    def __init__(
+        self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None, family: Family | None = None
+    ) -> None:
+        self.pid, self.pidfd, self.socket, self.output, self.family = pid, Descriptor(pidfd), socket, output, family
+        self._received = bytearray()
+        self._unsent = memoryview(b"")
+        self._late = False
+        self._events = select.poll()
+        for descriptor in socket.fileno(), self.pidfd, output, family.listener if family else None:
+            if descriptor is not None:
+                self._events.register(descriptor, select.POLLIN)
+
+    def kill(self) -> None:
+        processes.send(self.pidfd)
+
+    def freeze(self) -> None:
+        processes.send(self.pidfd, _signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        processes.send(self.pidfd, _signal.SIGCONT)
+
+    def has_ended(self) -> bool:
+        return processes.has_ended(self.pidfd)
+
+    def address_space(self) -> int:
+        """Its size in bytes. Pages that it has not touched count too, since it may touch them at any time."""
+        try:
+            with open(f"/proc/{self.pid}/statm", "rb", buffering=0) as statm:
+                return int(statm.read(64).split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        except (FileNotFoundError, ProcessLookupError):
+            raise Ended from None
+
+    def send(self, message: Any) -> None:
+        """What does not fit at once is sent by receive(), against its deadline: a guest need not read."""
+        self._unsent = memoryview(bytes(self._unsent) + frames.frame(marshal.dumps(message)))
+        self._send_some()
+
+    def receive(self, deadline: float, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:
+        """The next message, after all output that came before it. Raises TimeoutError, Ended or ProtocolError."""
+        self._late = False
+        while len(self._received) < (size := frames.frame_size(self._received)):
+            if size > max_bytes:
+                raise frames.ProtocolError("a message that is too long")
+            self._wait(deadline, on_output)
+        body = self._received[frames.HEADER_BYTES : size]
+        del self._received[:size]
+        self.drain_output(on_output)
+        return frames.unpack_outward(body)
+
+    def receive_byte(self, deadline: float) -> bytes:
+        self._late = False
+        while not self._received:
+            self._wait(deadline, lambda output: None)
+        return bytes([self._received.pop(0)])
+
+    def drain_output(self, on_output: Callable[[bytes], None]) -> None:
+        while self._read_output(on_output) == _CHUNK:
+            pass
+
+    def close_output(self) -> None:
+        if self.output is not None:
+            self._events.unregister(self.output)
+            self.output = None
+
+    def _wait(self, deadline: float, on_output: Callable[[bytes], None]) -> None:
+        if self._late:
+            raise TimeoutError
+        remaining = deadline - monotonic()
+        self._late = remaining <= 0  # one last look: the reply was in time if it is the supervisor that is late
+        ready = dict(self._events.poll(max(remaining, 0) * 1000))
+        if self.output in ready:
+            self._read_output(on_output)
+        if self.family and self.family.listener in ready:
+            self.family.answer_fork()
+        if self._unsent:
+            self._send_some()
+        if ready.get(self.socket.fileno(), 0) & ~select.POLLOUT:
+            self._receive_some()
+        elif self.pidfd in ready:
+            raise Ended
+
+    def _read_output(self, on_output: Callable[[bytes], None]) -> int:
+        if self.output is None:
+            return 0
+        try:
+            chunk = os.read(self.output, _CHUNK)
+        except BlockingIOError:
+            return 0
+        if chunk:
+            on_output(chunk)
+        else:
+            self.close_output()
+        return len(chunk)
+
+    def _receive_some(self) -> None:
+        try:
+            self._received += (chunk := self.socket.recv(_CHUNK))
+        except (ConnectionError, BlockingIOError):
+            raise Ended from None
+        if not chunk:
+            raise Ended
+
+    def _send_some(self) -> None:
+        try:
+            self._unsent = self._unsent[self.socket.send(self._unsent, _socket.MSG_NOSIGNAL) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            raise Ended from None
+        self._events.modify(self.socket, select.POLLIN | select.POLLOUT if self._unsent else select.POLLIN)

@@ -1,0 +1,103 @@
+"""The bounds on a whole sandbox: how many evaluations run at once, and how many states are kept."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from time import monotonic
+
+from evalbot.sandbox.errors import SandboxBusy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from evalbot.sandbox.state import State
+    from evalbot.sandbox.stop import Stop
+
+_STATE_OVERHEAD = 3 << 20  # the pages that a state and its spare child copy from the base state, and their page tables
+
+
+class Turns:
+    """Lets a few evaluations run at once. The others wait, in order."""
+
+    def __init__(self, most: float) -> None:
+        self._most = most
+        self._lock = threading.Lock()
+        self.running = 0
+        self.waiting: deque[threading.Event] = deque()
+
+    def take(self, stop: Stop) -> None:
+        """Always pair it with give_back. A stopped caller goes ahead at once, since it will run nothing."""
+        with self._lock:
+            if self.running < self._most:
+                self.running += 1
+                return
+            self.waiting.append(called := threading.Event())
+        stop.watch(called.set)
+        try:
+            called.wait()
+        finally:
+            stop.unwatch(called.set)
+            with self._lock:
+                if called in self.waiting:
+                    self.waiting.remove(called)
+                    self.running += 1
+
+    def give_back(self) -> None:
+        with self._lock:
+            if self.waiting and self.running <= self._most:
+                self.waiting.popleft().set()
+            else:
+                self.running -= 1
+
+
+class Room:
+    """Counts parked processes and their memory, and drops the states that can be rebuilt when it runs short."""
+
+    def __init__(self, max_states: float, max_bytes: float) -> None:
+        self._max_states, self._max_bytes = max_states, max_bytes
+        self._lock = threading.RLock()
+        self.bytes = 0
+        self.sizes: dict[object, int] = {}
+        self._evictable: dict[State, float] = {}  # when each was last used, the longest idle first
+
+    def admit(self, holder: object, growth: int, replacing: State | None = None) -> None:
+        """`replacing` is about to be closed, so its room counts as free."""
+        size = max(growth, 0) + _STATE_OVERHEAD
+        with self._lock:
+            freed = [self.sizes[old] for old in {holder, replacing} if old in self.sizes]
+            while len(self.sizes) - len(freed) >= self._max_states or self.bytes - sum(freed) + size > self._max_bytes:
+                idlest = next((state for state in self._evictable if state not in (holder, replacing)), None)
+                if idlest is None:
+                    raise SandboxBusy(
+                        f"no room for another state: the limit is {self._max_states} states "
+                        f"and {self._max_bytes / 2**20:g} MB in all"
+                    )
+                idlest.close()
+            self.bytes += size - self.sizes.get(holder, 0)
+            self.sizes[holder] = size
+
+    def resize(self, state: State, growth: int) -> None:
+        """A hostile state can grow each time that it forks. One that has outgrown the room is closed."""
+        with self._lock:
+            try:
+                if state in self.sizes:
+                    self.admit(state, growth)
+            except SandboxBusy:
+                state.close()
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            self.bytes -= self.sizes.pop(holder, 0)
+            self._evictable.pop(holder, None)  # type: ignore[call-overload]
+
+    def mark_used(self, state: State, *, evictable: bool = False) -> None:
+        with self._lock:
+            if self._evictable.pop(state, None) or evictable:
+                self._evictable[state] = monotonic()
+
+    def drop_idle(self, seconds: float) -> None:
+        with self._lock:
+            for state, last_used in list(self._evictable.items()):
+                if monotonic() - last_used < seconds:
+                    break
+                state.close()

@@ -1,0 +1,237 @@
+"""Fork a state, run a request in the child, then discard the child or keep it as the next state."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import partial
+from time import monotonic
+
+from evalbot.sandbox.base import BaseState
+from evalbot.sandbox.conversation import Conversation, Verdict
+from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
+from evalbot.sandbox.process import Ended
+from evalbot.sandbox.result import Result
+from evalbot.sandbox.room import Room, Turns
+from evalbot.sandbox.state import State
+from evalbot.sandbox.stop import Stop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterable, Iterator
+    from typing import Any
+
+    from evalbot.sandbox.chores import Chores
+    from evalbot.sandbox.handles import Socket
+    from evalbot.sandbox.process import Process
+    from evalbot.sandbox.settings import Settings
+
+    Request = dict[str, Any]
+
+_SPARE_MEMORY = 1 / 8  # of the limit, which a kept state must leave for what is evaluated in it
+_SHARED_PROCESS_SECONDS = 1  # how long one caller's rows share a process; it keeps them clear of the CPU rlimit
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
+        """`keeper` is what launch.spawn returned, for a caller that started it early."""
+        self.settings = settings
+        self._keeper = keeper
+        self._closed = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._owner = os.getpid()
+        self._base: BaseState | None = None
+        self._building = threading.Lock()
+        self._in_turn: set[int] = set()
+        self.turns = Turns(self.settings.max_running)
+        self.room = Room(self.settings.max_states, self.settings.state_memory_mb * 2**20)
+        self._chores: Chores | None = None
+        if self.settings.warm:
+            from evalbot.sandbox.chores import Chores
+
+            self._chores = Chores(self.room)
+
+    def base(self) -> BaseState:
+        """The base state, built if there is none or it has died."""
+        with self._building:
+            if self._closed:
+                raise SandboxError("the sandbox is closed")
+            if self._base is None or self._base.closed:
+                keeper, self._keeper = self._keeper, None
+                try:
+                    self._base = BaseState(self.settings, keeper)
+                except OSError as error:
+                    raise SandboxError(f"no sandbox can be built: {error}") from error
+                self._fork_ahead(self._base)
+            return self._base
+
+    def run(
+        self, request: Request, state: State | None = None, *, stop: Stop | None = None, time_limit: float | None = None
+    ) -> Result:
+        """Answer `request` in a throw-away child of `state`, or of the base state."""
+        return self.advance(request, state, keep=(), stop=stop, time_limit=time_limit)[0]
+
+    def advance(
+        self,
+        request: Request,
+        state: State | None = None,
+        *,
+        keep: Collection[str] = ("ok",),
+        evictable: bool = False,
+        stop: Stop | None = None,
+        time_limit: float | None = None,
+        on_input: Callable[[str], Any] | None = None,
+        on_output: Callable[[str], object] | None = None,
+    ) -> tuple[Result, State | None]:
+        """Like run, but keep the child as a new state if the status is in `keep`. `state` stays as it was.
+
+        An `evictable` state is dropped when its room is needed, or it is idle.
+        """
+        if refusal := self._refusal(request):
+            return refusal, None
+        stop = stop or Stop()
+        ask = on_input and partial(self._ask, on_input, stop, state)
+        with _Turn(self, stop):
+            parent, child = self._take(state, keepable=bool(keep))
+            kept = None
+            try:
+                conversation = Conversation(child, self.settings, stop, time_limit, ask, on_output)
+                result = conversation.hold(request)
+                if conversation.finished and result.status in keep:
+                    kept = self._keep(child, parent, evictable)
+            except Verdict as verdict:
+                result = Result(verdict.args[0], error=verdict.args[1], output=result.output, seconds=result.seconds)
+            finally:
+                if not kept:
+                    child.kill()
+                    self._fork_ahead(parent)
+        return result, kept
+
+    def run_many(self, requests: Iterable[Request], *, stop: Stop | None = None) -> Iterator[Result]:
+        """Answer one caller's requests in few children of the base state. A child that met a limit serves no more."""
+        stop = stop or Stop()
+        pending = iter(requests)
+        request = next(pending, None)
+        while request is not None:
+            results = []
+            with _Turn(self, stop):
+                parent, child = self._take(None, keepable=False)
+                retire = monotonic() + _SHARED_PROCESS_SECONDS
+                try:
+                    while request is not None:
+                        conversation = Conversation(child, self.settings, stop)
+                        results.append(conversation.hold(request))
+                        request = next(pending, None)
+                        if not conversation.finished or results[-1].status == "memory" or monotonic() > retire:
+                            break
+                finally:
+                    child.kill()
+                    self._fork_ahead(parent)
+            yield from results
+
+    def _refusal(self, request: Request) -> Result | None:
+        code, limit = request.get("code", ""), self.settings.source_limit
+        if not isinstance(code, str):
+            raise TypeError(f"code must be a str, not {type(code).__name__}")
+        if len(code) > limit or len(code.encode(errors="surrogatepass")) > limit:
+            return Result("rejected", error=f"source limit exceeded ({limit:,} bytes)")
+        return None
+
+    def _take(self, state: State | None, *, keepable: bool, retries: int = 2) -> tuple[State, Process]:
+        if state and state.owner != self._owner:
+            raise StateLost("the state belongs to the process that this one was forked from")
+        parent = state or self.base()
+        try:
+            child = parent.take(keepable=keepable)
+        except StateLost as loss:
+            parent.close()
+            if state:
+                raise
+            if not retries:
+                raise SandboxError(f"cannot start an evaluation: {loss}") from None
+            return self._take(None, keepable=keepable, retries=retries - 1)
+        except OSError as error:
+            raise SandboxError(f"cannot start an evaluation: {error}") from error
+        if state:
+            self.room.mark_used(state)
+        return parent, child
+
+    def _keep(self, child: Process, parent: State, evictable: bool) -> State:
+        state = State(child, parent.session, parent.base_size)
+        try:
+            child.send(None)
+            child.close_output()
+            if state.growth() > self.settings.memory_limit * (1 - _SPARE_MEMORY):
+                raise Verdict(
+                    "memory", f"too little would be left of the memory limit ({self.settings.memory_limit_mb:g} MB)"
+                )
+            state.add_spare()
+            state.on_close = self.room.release
+            self.room.admit(state, state.growth(), replacing=parent)
+        except BaseException as error:
+            state.close()
+            if isinstance(error, Ended | StateLost):
+                raise Verdict("crashed", "the code left the interpreter unable to evaluate") from None
+            if isinstance(error, OSError):
+                raise SandboxError(f"cannot keep a state: {error}") from error
+            raise
+        self.room.mark_used(state, evictable=evictable)
+        return state
+
+    def _ask(
+        self, on_input: Callable[[str], Any], stop: Stop, state: State | None, child: Process, prompt: str
+    ) -> str | None:
+        """A person may take minutes. Meanwhile the child is frozen, and counts as a state and not as running."""
+        from evalbot.sandbox import callbacks
+
+        child.freeze()
+        try:
+            self.room.admit(child, child.address_space() - self.base().base_size, replacing=state)
+        except SandboxBusy as error:
+            raise Verdict("memory", str(error)) from None
+        self.turns.give_back()
+        try:
+            return str(callbacks.settle(on_input(prompt), stop))
+        except (EOFError, callbacks.Abandoned):
+            return None
+        finally:
+            self.turns.take(stop)
+            self.room.release(child)
+            child.thaw()
+
+    def _fork_ahead(self, state: State) -> None:
+        if self._chores:
+            self._chores.top_up(state)
+
+    def close(self) -> None:
+        with self._building:
+            self._closed = True
+        if self._owner == os.getpid():
+            if self._base:
+                self._base.close()
+            if self._chores:
+                self._chores.close()
+        self._base = None
+
+
+class _Turn:
+    """A thread's turn to run. A host function that evaluates in its turn would wait for itself, so it shares it."""
+
+    def __init__(self, supervisor: Supervisor, stop: Stop) -> None:
+        if supervisor._owner != os.getpid():  # the application has forked, and the processes are its parent's
+            supervisor._start_afresh()
+        self._turns, self._in_turn, self._stop = supervisor.turns, supervisor._in_turn, stop
+        self._thread = threading.get_ident()
+        self._nested = self._thread in self._in_turn
+
+    def __enter__(self) -> None:
+        if not self._nested:
+            self._turns.take(self._stop)
+            self._in_turn.add(self._thread)
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._nested:
+            self._in_turn.discard(self._thread)
+            self._turns.give_back()

@@ -1,0 +1,91 @@
+"""The messages between the supervisor and a jailed process.
+
+Each is a frame: a mark, a length and a body. Going in, the body is marshalled, since the guest may trust it.
+Coming out, it is one flat msgpack array whose shape is checked against the table below.
+"""
+
+from __future__ import annotations
+
+import msgpack
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MARK = b"\xffev1"  # noise is recognised at once, not taken for a length and waited for
+HEADER_BYTES = len(MARK) + 4
+
+# An order to fork is one byte, sent to a parked state with the child's socket and output pipe.
+KEEPABLE = 1  # the child may itself become a state
+REHEARSE = 2  # the child evaluates a probe while it waits, which also takes its first page faults early
+# The child greets with one byte, and sends another after rehearsing.
+YES, NO = b"+", b"-"
+
+MAX_IMAGES = 4
+
+_TEXT = (str, type(None))
+RESULT_FIELDS: dict[str, tuple[type, ...]] = {
+    "status": (str,),
+    "value": _TEXT,
+    "type": _TEXT,
+    "error": _TEXT,
+    "traceback": _TEXT,
+    "truncated": (bool, type(None)),
+    "indent": (int, type(None)),
+    "block": _TEXT,
+    "read_as": _TEXT,
+    "data_error": _TEXT,
+    "data": (bytes, type(None)),
+}
+_SHAPES: dict[str, list[tuple[type, ...]]] = {
+    "ready": [(bool,), (int,), (int,)],  # an empty root, Landlock's version, the size of the address space
+    "unfit": [(str,)],  # no jail can be built here
+    "refused": [(str,)],  # the settings are wrong
+    "result": list(RESULT_FIELDS.values()),
+    "image": [(bytes,)],
+    "input": [(str,)],
+    "call": [(str,), (bytes,)],
+}
+
+
+class ProtocolError(Exception):
+    """A jailed process sent what the protocol does not allow."""
+
+
+def frame(body: bytes) -> bytes:
+    return MARK + len(body).to_bytes(4) + body
+
+
+def frame_size(received: bytes | bytearray) -> int:
+    """The whole size of the frame that `received` begins, or of a header if it is too short to tell."""
+    if len(received) < HEADER_BYTES:
+        return HEADER_BYTES
+    if not received.startswith(MARK):
+        raise ProtocolError("not a frame")
+    return HEADER_BYTES + int.from_bytes(received[len(MARK) : HEADER_BYTES])
+
+
+def pack_outward(*message: object) -> bytes:
+    return frame(msgpack.packb(message, unicode_errors="backslashreplace"))
+
+
+def unpack_outward(body: bytes | bytearray) -> list[Any]:
+    try:
+        message = msgpack.unpackb(
+            body, max_array_len=len(RESULT_FIELDS) + 1, max_map_len=0, max_ext_len=0, list_hook=_flat
+        )
+    except (ValueError, msgpack.UnpackException) as error:
+        raise ProtocolError("not a message") from error
+    if type(message) is not list or not message or type(message[0]) is not str:
+        raise ProtocolError("not a message")
+    shape = _SHAPES.get(message[0])
+    if shape is None or len(message) != len(shape) + 1 or not all(map(isinstance, message[1:], shape)):
+        raise ProtocolError("a message of the wrong shape")
+    return message
+
+
+def _flat(items: list[object]) -> list[object]:
+    # Refused while decoding: megabytes of nested arrays would take sixty times their size.
+    if list in map(type, items):
+        raise ProtocolError("a nested message")
+    return items
