@@ -1,0 +1,243 @@
+"""The definitions file as bytes and as entries. No I/O, and no parsing of Python: only whole lines are looked at.
+
+docs/definitions.md describes the format. Every later version must still read tests/definitions/format-1.txt.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from binascii import crc32
+from tokenize import detect_encoding
+from typing import Any, NamedTuple
+
+from evalbot.definitions.outcomes import DefinitionsError, Entry
+
+VERSION = 1
+MARK = "# evalbot: "
+PREAMBLE = (
+    f"{MARK}format {VERSION}\n"
+    "# Each entry runs in turn, unless a later line says that it is taken back. You may edit or add code.\n"
+)
+
+# A write can be torn anywhere, so no marker is the start of another, and a number counts only with what follows it.
+_MARKER = re.compile(
+    MARK.encode()
+    + rb"(?:entry (?P<begin>[1-9]\d{0,17}) (?P<facts>\{.*)"
+    + rb"|(?P<end>end)"
+    + rb"|entry (?P<back>\d{1,18}) is taken back\b.*"
+    + rb"|(?P<abandoned>abandoned)"
+    + rb"|format (?P<version>\d{1,18}))"
+)
+_QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\.)*"\n)+)\)')
+_BOM = b"\xef\xbb\xbf"
+
+
+class Unfinished(NamedTuple):
+    """The last entry of a file, if its write was cut short."""
+
+    entry: Entry
+    text: bytes  # all that follows its first marker
+
+
+class Document(NamedTuple):
+    """A file's entries, and what it takes to add to it. The default is an empty file."""
+
+    entries: tuple[Entry, ...] = ()  # those in force, in order
+    last_number: int = 0
+    size: int = 0  # in bytes
+    lines: int = 0
+    encoding: str = "utf-8"
+    newline: str = "\n"
+    has_preamble: bool = False
+    has_last_newline: bool = True
+    unfinished: Unfinished | None = None
+
+
+class Addition(NamedTuple):
+    """Writing `data` at `offset` makes the file read as `document`."""
+
+    offset: int
+    data: bytes
+    document: Document
+
+
+def normalized(code: str) -> str:
+    """Code as it is run and stored. Python reads all three line ends alike, even inside strings."""
+    return code.replace("\r\n", "\n").replace("\r", "\n").rstrip(" \t\n")
+
+
+def parse(data: bytes) -> Document:
+    data = data.rstrip(b"\0")  # what a power cut can leave of a write
+    lines = data.splitlines(keepends=True)
+    encoding = _encoding(lines)
+    if lines:
+        lines[0] = lines[0].removeprefix(_BOM)
+
+    entries: list[Entry | None] = []
+    places: dict[int, int] = {}  # entry number -> index in `entries`
+    opening: re.Match[bytes] | None = None
+    start, has_preamble, unfinished = 0, False, None
+    prefix = MARK.encode()
+    for index, line in enumerate(lines):
+        marker = _MARKER.fullmatch(line.rstrip()) if line.startswith(prefix) else None
+        if marker is None:
+            continue
+        if opening is None:
+            entries.append(_hand_written(lines, start, index, encoding))
+        elif not marker["abandoned"]:  # any marker ends an entry, in case an editor lost the proper one
+            places[int(opening["begin"])] = len(entries)
+            entries.append(_stored(opening, lines[start:index], start + 1, encoding))
+        if marker["back"] and int(marker["back"]) in places:
+            entries[places[int(marker["back"])]] = None
+        elif marker["version"]:
+            has_preamble = True
+            if int(marker["version"]) > VERSION:
+                raise DefinitionsError(f"the definitions are in format {int(marker['version'])}: upgrade evalbot")
+        opening, start = marker if marker["begin"] else None, index + 1
+
+    if opening is None:
+        entries.append(_hand_written(lines, start, len(lines), encoding))
+    elif (last := _stored(opening, lines[start:], start + 1, encoding)).edited:
+        unfinished = Unfinished(last, b"".join(lines[start:]))
+    else:  # its checksum shows that only the end marker is missing
+        places[last.number] = len(entries)
+        entries.append(last)
+    return Document(
+        entries=tuple(filter(None, entries)),
+        last_number=max(places, default=0),
+        size=len(data),
+        lines=len(lines),
+        encoding=encoding,
+        newline="\r\n" if lines and lines[0].endswith(b"\r\n") else "\n",
+        has_preamble=has_preamble,
+        has_last_newline=not lines or data.endswith(b"\n"),
+        unfinished=unfinished,
+    )
+
+
+def add_entry(document: Document, entry: Entry) -> Addition:
+    """Append an entry, which gets its number and line here."""
+    entry = entry._replace(number=document.last_number + 1)
+    facts: dict[str, object] = {"by": entry.author, "owner": entry.owner, "at": entry.time, "binds": entry.binds}
+    if entry.deletes:
+        facts["deletes"] = entry.deletes
+    facts["seed"] = entry.seed
+    if not entry.edited:
+        facts["crc"] = _checksum(entry.code)
+    body = entry.code if _is_plain(entry.code, document.encoding) else _quote(entry.code)
+    offset, data, document = _append(document, f"{MARK}entry {entry.number} {json.dumps(facts)}\n{body}\n{MARK}end\n")
+    entry = entry._replace(line=document.lines - 1 - body.count("\n"))
+    return Addition(offset, data, document._replace(entries=(*document.entries, entry), last_number=entry.number))
+
+
+def take_back(document: Document, entry: Entry, author: str, owner: str, time: str) -> Addition:
+    facts = json.dumps({"by": author, "owner": owner, "at": time})
+    offset, data, document = _append(document, f"{MARK}entry {entry.number} is taken back {facts}\n")
+    rest = tuple(other for other in document.entries if other is not entry)
+    return Addition(offset, data, document._replace(entries=rest))
+
+
+def _append(document: Document, record: str) -> Addition:
+    offset, lines = document.size, document.lines
+    text = "" if document.has_last_newline else "\n"
+    if document.unfinished and document.unfinished.text:
+        # Made a comment and not cut off, as it may end in code that somebody added by hand.
+        torn = document.unfinished.text.splitlines()
+        offset -= len(document.unfinished.text)
+        text = "".join(f"# {line.decode(document.encoding, 'backslashreplace')}\n" for line in torn).replace(
+            "\0", "\\0"
+        )
+    added = f"{MARK}abandoned\n" if document.unfinished else ""
+    if not document.has_preamble:  # it also keeps users' text out of the two lines where Python seeks an encoding
+        added += f"\n{PREAMBLE}" if lines else PREAMBLE
+    added += f"\n{record}"
+    data = (text + added).replace("\n", document.newline).encode(document.encoding)
+    after = document._replace(size=offset + len(data), lines=lines + added.count("\n"))
+    return Addition(offset, data, after._replace(has_preamble=True, has_last_newline=True, unfinished=None))
+
+
+def _encoding(lines: list[bytes]) -> str:
+    head = [line for line in lines[:2] if not line.startswith(MARK.encode())]
+    try:
+        encoding = detect_encoding(iter(head).__next__)[0].removesuffix("-sig")
+        "".encode(encoding)
+    except (SyntaxError, ValueError, LookupError) as error:
+        raise DefinitionsError(f"the definitions are not UTF-8 and name no usable encoding ({error})") from None
+    return encoding
+
+
+def _decode(lines: list[bytes], first_line: int, encoding: str) -> tuple[str, str]:
+    """The code in these lines, and why it is unusable if it is."""
+    data = b"".join(lines)
+    try:
+        return normalized(data.decode(encoding)), ""
+    except UnicodeDecodeError as error:
+        line = first_line + data.count(b"\n", 0, error.start)
+        return normalized(data.decode(encoding, "replace")), f"line {line} of the definitions is not valid {encoding}"
+
+
+def _hand_written(lines: list[bytes], start: int, end: int, encoding: str) -> Entry | None:
+    for index in range(start, end):
+        if lines[index].lstrip()[:1] not in (b"", b"#"):
+            code, fault = _decode(lines[index:end], index + 1, encoding)
+            return Entry(0, index + 1, code, seed=_checksum(code), fault=fault)
+    return None
+
+
+def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encoding: str) -> Entry:
+    code, fault = _decode(lines, first_line, encoding)
+    try:
+        facts: dict[str, Any] = json.loads(opening["facts"].decode(encoding))
+    except (ValueError, RecursionError):  # spoilt by hand; the code still counts
+        facts = {}
+    code = _unquote(code)
+    seed = facts.get("seed")
+    return Entry(
+        int(opening["begin"]),
+        first_line,
+        code,
+        str(facts.get("by", "")),
+        str(facts.get("owner", "")),
+        str(facts.get("at", "")),
+        seed % 2**32 if isinstance(seed, int) else 0,
+        as_names(facts.get("binds")),
+        as_names(facts.get("deletes")),
+        facts.get("crc") != _checksum(code),
+        fault,
+    )
+
+
+def as_names(names: object) -> tuple[str, ...]:
+    """The identifiers in what should be a list of them, from a file or from the jail."""
+    if not isinstance(names, (list, tuple)):
+        return ()
+    return tuple([name for name in names if isinstance(name, str) and name.isidentifier()])
+
+
+def _checksum(code: str) -> int:
+    return crc32(code.encode("utf-8", "surrogatepass"))
+
+
+def _is_plain(code: str, encoding: str) -> bool:
+    """Whether code can stand in the file as it is: harmless to the format, to Python, to editors and to terminals."""
+    if MARK in code or "__future__" in code or _QUOTED.fullmatch(code):
+        return False
+    printable = code.replace("\n", "").replace("\t", "").isprintable()
+    return printable and code.encode(encoding, "replace").decode(encoding) == code
+
+
+def _quote(code: str) -> str:
+    """The same program in ASCII, with no line that starts like a marker."""
+    lines = (line.encode("unicode_escape").decode().replace('"', r"\"") for line in re.findall(r".*\n|.+", code))
+    return "exec(\n" + "".join(f'    "{line}"\n' for line in lines) + ")"
+
+
+def _unquote(code: str) -> str:
+    if quoted := _QUOTED.fullmatch(code):
+        escaped = "".join(line[5:-1] for line in quoted[1].split("\n"))
+        try:
+            return escaped.encode("latin-1", "backslashreplace").decode("unicode_escape")
+        except UnicodeDecodeError:  # spoilt by hand: the jail will report it
+            pass
+    return code
