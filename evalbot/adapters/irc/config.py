@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from evalbot.secret import Secret
+
 # These values go into protocol lines as they are, so each must fit one and hold nothing that would end it.
 WORD = re.compile(r"[^\x00-\x20\x7f:,][^\x00-\x20\x7f,]{0,99}")
 PHRASE = re.compile(r"[^\x00-\x1f\x7f]+")
@@ -18,7 +20,7 @@ HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[\da-fA-F]*:[\da-fA-F.]*:[\da
 
 class Channel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
-    password: str | None = None
+    password: Secret | None = None
 
     def __post_init__(self) -> None:
         if not CHANNEL.fullmatch(self.name):
@@ -26,19 +28,20 @@ class Channel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 'each of `channels` must be one name that starts with #, such as "#python", '
                 'or {name: "#python", password: "..."}'
             )
-        if self.password is not None and not WORD.fullmatch(self.password):
+        if self.password is not None and not WORD.fullmatch(self.password.reveal()):
             raise ValueError(f"the `password` of {self.name} must be one word, with no comma")
 
 
 class Sasl(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mechanism: Literal["plain", "external", "PLAIN", "EXTERNAL"] = "plain"
     account: str = ""
-    password: str = ""
+    password: Secret | None = None
 
     def __post_init__(self) -> None:
         if self.external and self.password:
             raise ValueError("SASL EXTERNAL logs in by `client_cert`, and takes no `password`")
-        if not self.external and not (WORD.fullmatch(self.account) and PHRASE.fullmatch(self.password)):
+        password = self.password.reveal() if self.password else ""
+        if not self.external and not (WORD.fullmatch(self.account) and PHRASE.fullmatch(password)):
             raise ValueError("SASL PLAIN needs an `account` (one word) and a `password` (one line)")
 
     @property
@@ -48,26 +51,28 @@ class Sasl(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: str
-    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] | None = None
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] | None = (
+        None  # names the definitions; else the host
+    )
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None  # 6697, or 6667 without TLS
     tls: bool = True
-    ca_file: Path | None = None
-    client_cert: Path | None = None
-    client_key: Path | None = None
-    password: str | None = None
+    ca_file: Path | None = None  # authorities to trust in place of the system's
+    client_cert: Path | None = None  # PEM, for SASL EXTERNAL
+    client_key: Path | None = None  # if it is not in client_cert
+    password: Secret | None = None  # the server's own, or a bouncer's
     sasl: Sasl | None = None
     nick: str = "evalbot"
     username: str = "evalbot"
-    realname: str | None = None
+    realname: str | None = None  # by default it says that this is a bot, and names the admins
     channels: tuple[str | Channel, ...] = ()
-    admins: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    bridges: tuple[str, ...] = ()
-    # Libera's stated rate.
+    admins: tuple[str, ...] = ()  # services accounts, never nicks
+    ignore: tuple[str, ...] = ()  # masks that get no answer: nick, nick!user@host with * and ?, or $a:account
+    bridges: tuple[str, ...] = ()  # masks of relays that say `<name> text` for other people
+    # Seconds between lines after a short burst; 0 turns pacing off. This is Libera's stated rate.
     send_interval: Annotated[float, msgspec.Meta(ge=0, le=60)] = 2.0
-    # After half a minute the conversation has moved on.
+    # Seconds that a reply may wait to be sent. After half a minute the conversation has moved on.
     stale_after: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30.0
-    # Servers allow their clients about as long.
+    # Seconds of silence that end a connection. Servers allow their clients about as long.
     ping_timeout: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 120.0
 
     def __post_init__(self) -> None:
@@ -77,7 +82,7 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             raise ValueError("`nick` must be up to 50 letters, digits or _-[]\\`^{|}, and not start with a digit or -")
         if not NICK.fullmatch(self.username):
             raise ValueError("`username` must be one word of letters and digits")
-        for key, text in ("password", self.password), ("realname", self.realname):
+        for key, text in ("password", self.password.reveal() if self.password else None), ("realname", self.realname):
             if text is not None and not (PHRASE.fullmatch(text) and len(text.encode()) <= PHRASE_BYTES):
                 raise ValueError(f"`{key}` must be one line of 1 to {PHRASE_BYTES} bytes")
         for key, words in ("admins", self.admins), ("ignore", self.ignore), ("bridges", self.bridges):
@@ -105,12 +110,18 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     def address(self) -> tuple[str, int]:
         return self.host, self.port or (6697 if self.tls else 6667)
 
+    @property
+    def runners(self) -> str:
+        """Whom to ask about this bot, as far as the config tells."""
+        return ", ".join(self.admins[:3]) or (self.sasl.account if self.sasl else "")
+
+    @property
+    def introduction(self) -> str:
+        """The real name."""
+        return self.realname or "Python evaluator bot" + (f", run by {self.runners}" if self.runners else "")
+
     def joins(self) -> list[Channel]:
         return [Channel(name=channel) if isinstance(channel, str) else channel for channel in self.channels]
-
-    def secrets(self) -> list[str]:
-        passwords = [self.password, self.sasl and self.sasl.password, *(channel.password for channel in self.joins())]
-        return [password for password in passwords if password]
 
     def tls_context(self) -> ssl.SSLContext:
         try:

@@ -1,0 +1,104 @@
+"""Getting on to a network: capabilities, SASL and a free nick."""
+
+import base64
+import logging
+import random
+import textwrap
+
+from evalbot.adapters.irc.config import IrcConfig, Sasl
+from evalbot.adapters.irc.connection import Connection, Line
+
+log = logging.getLogger(__name__)
+
+CAPABILITIES = frozenset(
+    {
+        "account-tag",  # who is logged in as whom
+        "batch",  # marks replayed history
+        "server-time",  # so does this
+        "message-tags",  # marks other bots
+        "multi-prefix",  # all of a member's ranks, so that losing one does not hide another
+    }
+)
+SASL_CHUNK = 400
+# If this many are refused, the fault is not in the nick.
+MAX_NICKS = 6
+
+
+def sasl_chunks(sasl: Sasl) -> list[str]:
+    """What to send after the server's `AUTHENTICATE +`. A short chunk, or a lone +, is the last."""
+    secret = f"\0{sasl.account}\0{sasl.password.reveal()}" if sasl.password else ""
+    chunks = textwrap.wrap(base64.b64encode(secret.encode()).decode(), SASL_CHUNK)
+    return chunks if chunks and len(chunks[-1]) < SASL_CHUNK else [*chunks, "+"]
+
+
+class Registration:
+    def __init__(self, config: IrcConfig, connection: Connection) -> None:
+        self._config = config
+        self._connection = connection
+        self._send = connection.send_raw
+        self._wanted = CAPABILITIES | {"sasl"} if config.sasl else CAPABILITIES
+        self._offered: set[str] = set()
+        self._logged_in = False
+        self._refused_nicks = 0
+        self.done = False
+
+    def handle(self, line: Line) -> None:
+        if self.done:
+            return
+        sasl = self._config.sasl
+        match line.command, line.params:
+            case "cap", [_, "LS", *more, names]:
+                self._offered |= self._wanted & {name.partition("=")[0] for name in names.split()}
+                if not more:
+                    self._request()
+            case "cap", [_, "ACK", *_, names] if sasl and "sasl" in names.split():
+                self._send(f"AUTHENTICATE {sasl.mechanism.upper()}")
+            case "cap", [_, "ACK" | "NAK", _]:
+                self._end_negotiation()
+            case "authenticate", ["+"] if sasl:
+                for chunk in sasl_chunks(sasl):
+                    self._send(f"AUTHENTICATE {chunk}")
+            case "saslsuccess", _:
+                self._logged_in = True
+                self._end_negotiation()
+            case "saslfail" | "sasltoolong" | "saslaborted" | "nicklocked", [*_, why]:
+                # The server would let the bot in all the same.
+                self._connection.drop(f"the SASL login failed; check `sasl` in the config ({why})")
+            case "nicknameinuse" | "erroneusnickname" | "unavailresource" | "nickcollision", [*_, why]:
+                self._try_another_nick(why)
+            case "passwdmismatch", [*_, why]:
+                self._connection.drop(f"the server wants another `password` ({why})")
+            case "yourebannedcreep", [*_, why]:
+                self._connection.drop(f"the bot is banned ({why})")
+            case "welcome", _:
+                # A server that has never heard of CAP comes straight here.
+                self.done = self._may_enter()
+
+    def _request(self) -> None:
+        if self._offered:
+            self._send(f"CAP REQ :{' '.join(sorted(self._offered))}")
+        else:
+            self._end_negotiation()
+        if self._config.admins and "account-tag" not in self._offered:
+            log.warning("%s: the server does not name accounts, so `admins` has no effect", self._config.network)
+
+    def _end_negotiation(self) -> None:
+        if self._may_enter():
+            self._send("CAP END")
+
+    def _may_enter(self) -> bool:
+        if self._config.sasl and not self._logged_in:
+            self._connection.drop("the server does not offer SASL, and the bot will not go on without its login")
+            return False
+        return True
+
+    def _try_another_nick(self, why: str) -> None:
+        self._refused_nicks += 1
+        if self._refused_nicks >= MAX_NICKS:
+            self._connection.drop(f"the server refuses every nick ({why})")
+            return
+        # Nine characters are allowed everywhere.
+        wanted = self._config.nick
+        nick = f"{wanted}_" if self._refused_nicks == 1 else f"{wanted[:6]}{random.randrange(1000):03}"
+        log.warning("%s: the nick was refused (%s); trying %s", self._config.network, why, nick)
+        self._send(f"NICK {nick}")
