@@ -1,0 +1,88 @@
+"""Reads a Telegram message as a message for the Bot."""
+
+import logging
+import re
+from collections.abc import Collection
+
+import telegram
+from telegram.constants import ChatMemberStatus, ChatType, MessageLimit
+from telegram.error import TelegramError
+
+from evalbot.adapters.telegram.chats import scope_of
+from evalbot.adapters.telegram.markup import QUOTES, as_typed
+from evalbot.chat.messages import Message, Platform, utf16_length
+
+log = logging.getLogger(__name__)
+
+PLATFORM = Platform(prefixes="/@", measure=utf16_length, multiline=True, images=True)
+GROUP_PAGE_SIZE = 1500  # about one screen of a phone, so that one answer does not bury a conversation
+
+_COMMAND = re.compile(r"/(?P<name>\w+)(?:@(?P<bot>\w+))?", re.ASCII)
+
+
+def read(message: telegram.Message, admins: Collection[int], *, edited: bool) -> Message | None:
+    """None if it is certainly not for this bot."""
+    # Posts made as a chat share a few made-up users, some of them marked as bots.
+    sender = message.sender_chat or message.from_user
+    if not message.text or sender is None or (isinstance(sender, telegram.User) and sender.is_bot):
+        return None
+    if message.forward_origin or message.is_automatic_forward or message.via_bot:  # not the sender's own words
+        return None
+    private = message.chat.type == ChatType.PRIVATE
+    quote = next((entity for entity in message.entities if entity.type in QUOTES and entity.offset == 0), None)
+    if quote and quote.length < utf16_length(message.text.rstrip()):  # a quotation and a remark on it
+        return None
+    text = as_typed(message.text, message.entities)
+    if not quote and (command := _COMMAND.match(text)):
+        if command["bot"] and command["bot"].lower() != message.get_bot().username.lower():
+            return None
+        # Clients send /start when a chat with the bot is opened.
+        greeting = command["name"] == "start" and (private or command["bot"])
+        text = "/help" if greeting else _without_address(text)
+
+    async def is_moderator() -> bool:
+        # An anonymous admin posts as the group itself, and a private chat has its user's id.
+        if sender.id in admins or sender.id == message.chat_id:
+            return True
+        return not message.sender_chat and await _is_group_admin(message.chat, sender.id)
+
+    return Message(
+        platform=PLATFORM,
+        text=text,
+        scope=scope_of(message.chat_id),
+        user=f"telegram:{sender.id}",
+        name=sender.username or sender.full_name or getattr(sender, "title", None) or str(sender.id),
+        page_size=MessageLimit.MAX_TEXT_LENGTH if private else GROUP_PAGE_SIZE,
+        private=private,
+        is_moderator=is_moderator,
+        candidate=quote is not None,
+        replied_to=_replied_code(message),
+        id=message.message_id,
+        edited=edited,
+    )
+
+
+def _without_address(text: str) -> str:
+    command = _COMMAND.match(text)
+    return f"/{command['name']}{text[command.end() :]}" if command else text
+
+
+def _replied_code(message: telegram.Message) -> str | None:
+    """What a bare command runs: the part that the sender selected, or else the code blocks, or else all the text."""
+    if message.quote and message.quote.is_manual:
+        return as_typed(message.quote.text, message.quote.entities or ())
+    if not (original := message.reply_to_message):
+        return None
+    if blocks := original.parse_entities(["pre"]) or original.parse_caption_entities(["pre"]):
+        return "\n".join(blocks.values())
+    text = original.text or original.caption
+    return _without_address(as_typed(text, original.entities or original.caption_entities)) if text else None
+
+
+async def _is_group_admin(chat: telegram.Chat, user_id: int) -> bool:
+    try:
+        member = await chat.get_member(user_id)
+    except TelegramError as error:
+        log.warning("could not learn whether user %d is an admin of chat %d: %s", user_id, chat.id, error)
+        return False
+    return member.status in (ChatMemberStatus.OWNER, ChatMemberStatus.ADMINISTRATOR)

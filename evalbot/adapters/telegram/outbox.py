@@ -1,0 +1,149 @@
+"""Delivers replies: in order within a chat, through flood control and outages, and never minutes late."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import telegram
+from telegram import LinkPreviewOptions, MessageEntity, ReplyParameters
+from telegram.error import BadRequest, ChatMigrated, RetryAfter, TelegramError
+
+from evalbot.adapters.telegram.retrying import asked_wait, keep_trying
+from evalbot.chat.messages import Reply, utf16_length
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+STALE_SECONDS = 120  # by then the conversation has moved on; flood control usually asks for less than a minute
+_WAITING_PER_CHAT = 40  # Telegram lets 20 a minute into a group, so any more would go stale
+_WAITING_IN_ALL = 2000  # a minute of Telegram's overall rate; bounds memory
+
+NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+
+
+def as_code(text: str, offset: int = 0) -> list[MessageEntity]:
+    """Telegram finds no mentions, links or commands inside code. Unlike markup, an entity needs no escaping."""
+    kind = MessageEntity.PRE if "\n" in text else MessageEntity.CODE
+    return [MessageEntity(kind, offset, utf16_length(text))] if text else []
+
+
+@dataclass(slots=True)
+class Answer:
+    """The place for the reply to one message, and what stands there now."""
+
+    chat_id: int
+    topic: int | None
+    question_id: int | None
+    text_id: int | None = None
+    figure_ids: list[int] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Queue:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    length: int = 0
+
+
+class Outbox:
+    def __init__(self, api: telegram.Bot, on_migration: Callable[[int, int], None]) -> None:
+        self._api = api
+        self._on_migration = on_migration
+        self._queues: dict[int, _Queue] = {}
+        self._waiting = 0
+
+    def has_room(self, chat_id: int) -> bool:
+        queue = self._queues.get(chat_id)
+        return self._waiting < _WAITING_IN_ALL and (queue is None or queue.length < _WAITING_PER_CHAT)
+
+    async def show(self, answer: Answer, reply: Reply | None) -> None:
+        """Make the chat show this reply, or none, in place of any earlier one. A failure is logged."""
+        chat_id, deadline = answer.chat_id, time.monotonic() + STALE_SECONDS
+        queue = self._queues.setdefault(chat_id, _Queue())
+        queue.length += 1
+        self._waiting += 1
+        try:
+            async with queue.turn:
+                await self._deliver(answer, reply, deadline)
+        finally:
+            queue.length -= 1
+            self._waiting -= 1
+            if not queue.length:
+                del self._queues[chat_id]
+
+    async def _deliver(self, answer: Answer, reply: Reply | None, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            log.warning("dropped a reply to chat %d, which waited too long", answer.chat_id)
+            return
+        try:
+            await _Delivery(self._api, answer, deadline).replace(reply)
+        except ChatMigrated as error:
+            self._on_migration(answer.chat_id, error.new_chat_id)
+            await self._deliver(Answer(error.new_chat_id, None, None), reply, deadline)  # message ids do not carry over
+        except TelegramError as error:
+            log.warning("dropped a reply to chat %d: %s", answer.chat_id, error)
+            if isinstance(error, RetryAfter):
+                await asyncio.sleep(asked_wait(error))  # the chat's later replies must wait too
+
+
+@dataclass(slots=True)
+class _Delivery:
+    api: telegram.Bot
+    answer: Answer
+    deadline: float
+
+    async def replace(self, reply: Reply | None) -> None:
+        answer = self.answer
+        while answer.figure_ids:
+            await self._delete(answer.figure_ids.pop())
+        if reply is not None:
+            await self._write(reply.text, as_code(reply.code))
+            for image in reply.images:
+                answer.figure_ids.append(await self._send_figure(image))
+        elif answer.text_id is not None:
+            await self._delete(answer.text_id)
+            answer.text_id = None
+
+    async def _write(self, text: str, entities: list[MessageEntity]) -> None:
+        answer = self.answer
+        content = {"text": text, "entities": entities, "link_preview_options": NO_PREVIEW}
+        try:
+            if answer.text_id is None:
+                answer.text_id = await self._send(self.api.send_message, **content)
+            else:
+                await self._call(self.api.edit_message_text, message_id=answer.text_id, **content)
+        except BadRequest as error:
+            reason = error.message.lower()
+            if "empty" in reason and not text.isascii():  # Telegram has its own list of blank characters
+                escaped = ascii(text[:300])
+                await self._write(escaped, as_code(escaped))
+            elif "not modified" not in reason:
+                if answer.text_id is None:
+                    raise
+                answer.text_id = None  # deleted, or past editing
+                await self._write(text, entities)
+
+    async def _send_figure(self, image: bytes) -> int:
+        try:
+            return await self._send(self.api.send_photo, photo=image, filename="figure.png")
+        except BadRequest:  # too long or thin for a photo
+            return await self._send(self.api.send_document, document=image, filename="figure.png")
+
+    async def _send(self, method: Callable[..., Awaitable[telegram.Message]], **content: Any) -> int:
+        question = self.answer.question_id
+        quoting = None if question is None else ReplyParameters(question, allow_sending_without_reply=True)
+        sent = await self._call(method, message_thread_id=self.answer.topic, reply_parameters=quoting, **content)
+        return sent.message_id
+
+    async def _delete(self, message_id: int) -> None:
+        try:
+            await self._call(self.api.delete_message, message_id=message_id)
+        except BadRequest as error:
+            log.debug("could not delete a reply in chat %d: %s", self.answer.chat_id, error)
+
+    async def _call(self, method: Callable[..., Awaitable[T]], **arguments: Any) -> T:
+        call = partial(method, chat_id=self.answer.chat_id, **arguments)
+        return await keep_trying(f"reply in chat {self.answer.chat_id}", call, deadline=self.deadline)
