@@ -7,7 +7,7 @@ from evalbot.guest.whitelist import ALIASES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from types import CodeType, ModuleType
+    from types import ModuleType
     from typing import Any
 
 
@@ -34,11 +34,7 @@ class AutoImport:
             self._builtins.setdefault(name, self._load(ALIASES.get(name, name)))
             self.unbound.pop(name, None)
 
-    def bind_for(self, code: CodeType) -> None:
-        pending = [code] if self.unbound else []
-        while pending:
-            code = pending.pop()
-            self.bind(code.co_names)
-            if self._builtins.get("eval") is eval and not {"eval", "exec"}.isdisjoint(code.co_names):
-                self.bind(list(self.unbound))  # unguarded, they run code that is never shown to us
-            pending += [constant for constant in code.co_consts if type(constant) is type(code)]
+    def bind_for(self, names: set[str]) -> None:
+        """For code that uses these names."""
+        unguarded = self._builtins.get("eval") is eval and ("eval" in names or "exec" in names)
+        self.bind(list(self.unbound) if unguarded else names)  # the real eval does not show us what it runs

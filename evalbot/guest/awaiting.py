@@ -1,6 +1,9 @@
 """The event loop behind top-level `await`."""
 
 import time
+from inspect import CO_COROUTINE
+from types import CodeType
+from typing import Any
 
 from evalbot.guest.whitelist import load
 
@@ -15,6 +18,19 @@ class TimerLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self._selector = self
+
+    def execute(self, compiled: tuple[CodeType | None, CodeType | None], namespace: dict[str, Any]) -> object:
+        """Both parts run in one task, since the one that does not await may start what the other awaits."""
+
+        async def main() -> object:
+            value = None
+            for code in filter(None, compiled):
+                value = eval(code, namespace)
+                if code.co_flags & CO_COROUTINE:
+                    value = await value
+            return value
+
+        return self.run_until_complete(main())
 
     def select(self, timeout: float | None) -> None:
         if timeout is None:

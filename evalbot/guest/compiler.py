@@ -5,20 +5,21 @@ from __future__ import annotations
 import _ast
 import sys
 
-from evalbot.guest.forbidden import mentions_internals
+from evalbot.guest.forbidden import INTERNALS, mentions_internals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import CodeType
     from typing import Any
 
+    from evalbot.guest.autoimport import AutoImport
     from evalbot.guest.whitelist import Whitelist
 
     # The statements, and the expression that ends them. Either may be missing.
     Compiled = tuple[CodeType | None, CodeType | None]
 
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+_FUTURE_ANNOTATIONS = 0x1000000
 
 
 def parse(source: Any, filename: str = "<input>", mode: str = "exec", flags: int = 0) -> Any:
@@ -29,7 +30,7 @@ def parse(source: Any, filename: str = "<input>", mode: str = "exec", flags: int
 def _compile(source: Any, filename: str, mode: str, flags: int = 0) -> Any:
     try:
         return compile(source, filename, mode, _AWAIT | flags, True)
-    except MemoryError:  # how the parser reports that its own stack is full
+    except (MemoryError, RecursionError):  # the former is how the parser reports that its own stack is full
         raise SyntaxError("the code is too deeply nested") from None
     except UnicodeEncodeError as error:
         raise SyntaxError(f"the code holds the lone surrogate {error.object[error.start]!a}") from None
@@ -37,70 +38,87 @@ def _compile(source: Any, filename: str, mode: str, flags: int = 0) -> Any:
         raise SyntaxError(str(error)) from None
 
 
-def _compile_tree(tree: _ast.mod, filename: str, mode: str) -> CodeType:
+def _compile_tree(tree: _ast.mod, filename: str, mode: str, flags: int = 0) -> CodeType:
     # Python 3.11 takes source three times as deep as it takes a tree.
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(3 * limit)
     try:
-        code: CodeType = _compile(tree, filename, mode)
+        code: CodeType = _compile(tree, filename, mode, flags)
         return code
     finally:
         sys.setrecursionlimit(limit)
 
 
 class Compiler:
-    """`whitelist` is None under the kernel-only policy. `prepare` is shown each code object before it can run."""
+    """`whitelist` is None under the kernel-only policy. Each method raises SyntaxError or Rejected."""
 
-    def __init__(self, whitelist: Whitelist | None, prepare: Callable[[CodeType], None]) -> None:
-        self._whitelist, self._prepare = whitelist, prepare
+    def __init__(self, whitelist: Whitelist | None, auto_import: AutoImport) -> None:
+        self._whitelist, self._auto_import = whitelist, auto_import
+        self._future = 0
 
     def compile(self, source: str, filename: str) -> Compiled:
-        """Raises SyntaxError or Rejected."""
         try:
             last = _compile(source, filename, "eval")
         except SyntaxError:
             pass
         else:  # a lone expression, the commonest case, needs no tree
-            self.admit(source, "eval", last)
+            self.admit(last, source, "eval")
             return None, last
-        return self.compile_tree(parse(source, filename), filename, source)
+        return self.compile_tree(parse(source, filename), filename)
 
     def compile_statements(self, source: str, filename: str) -> Compiled:
         """For code whose value nobody wants. The cheapest way, since it seldom needs a tree."""
         body = _compile(source, filename, "exec")
-        self.admit(source, "exec", body)
+        self.admit(body, source, "exec")
         if self._whitelist and "import" in source:
             _check_imports(parse(source, filename).body, self._whitelist)
         return body, None
 
-    def compile_tree(self, tree: _ast.Module, filename: str, source: str | None = None) -> Compiled:
-        """Give the tree's `source` if there is one: it lets most code skip the walk."""
+    def compile_tree(self, tree: _ast.Module, filename: str) -> Compiled:
         statements, body, last = tree.body, None, None
-        ending = statements[-1] if statements else None
-        if isinstance(ending, _ast.Expr):
+        if statements and isinstance(ending := statements[-1], _ast.Expr):
             statements = statements[:-1]
+            last = _compile_tree(_ast.Expression(ending.value), filename, "eval")
         if statements:
-            self._prepare(body := _compile_tree(_ast.Module(statements, []), filename, "exec"))
-        if isinstance(ending, _ast.Expr):
-            self._prepare(last := _compile_tree(_ast.Expression(ending.value), filename, "eval"))
+            body = _compile_tree(_ast.Module(statements, []), filename, "exec", self._future)
+        for code in filter(None, (body, last)):
+            self.admit(code, tree, "exec")
         if self._whitelist:
-            if source is None or mentions_internals(source):
-                _apply_policy(tree)
-            if source is None or "import" in source:
-                _check_imports(tree.body, self._whitelist)
+            _check_imports(statements, self._whitelist)
         return body, last
 
-    def admit(self, source: object, mode: str, code: CodeType) -> None:
-        """Check the source of `code`, which was compiled already. Its imports are checked as they run."""
-        if self._whitelist and (type(source) is not str or mentions_internals(source)):
-            _apply_policy(parse(source, code.co_filename, mode))
-        self._prepare(code)
+    def keep_futures(self, compiled: Compiled) -> None:
+        """Let its `from __future__ import annotations` hold for all later code, as in Python's REPL."""
+        if compiled[0]:
+            self._future |= compiled[0].co_flags & _FUTURE_ANNOTATIONS
+
+    def admit(self, code: CodeType, source: object, mode: str) -> None:
+        """Apply the policy to the source of `code`, and bind the modules that it names.
+
+        Every rule of the policy is about an internal's name. So code that holds none, as a name or in a constant,
+        passes without the walk, and without RestrictedPython, which takes longer to import than Python takes to start.
+        """
+        for part in parts_of(code):
+            if self._whitelist and (not INTERNALS.isdisjoint(part.co_names) or mentions_internals(part.co_consts)):
+                from evalbot.guest import policy
+
+                policy.check(parse(source, code.co_filename, mode))
+                break
+        self.bind_modules(code)
+
+    def bind_modules(self, code: CodeType) -> None:
+        if self._auto_import.unbound:
+            self._auto_import.bind_for({name for part in parts_of(code) for name in part.co_names})
 
 
-def _apply_policy(tree: _ast.AST) -> None:
-    from evalbot.guest import policy  # RestrictedPython takes longer to import than Python takes to start
-
-    policy.check(tree)
+def parts_of(code: CodeType) -> list[CodeType]:
+    """The code, and that of every function and class in it."""
+    parts = [code]
+    for part in parts:
+        for constant in part.co_consts:
+            if type(constant) is type(code):
+                parts.append(constant)
+    return parts
 
 
 def _check_imports(statements: list[_ast.stmt], whitelist: Whitelist) -> None:

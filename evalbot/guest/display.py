@@ -13,7 +13,7 @@ CUT_MARK = "..."
 ITERATOR_ITEMS = 100  # enough to see the pattern, and a few pages in chat
 _SMALL = 1 << 64
 _BATCH = 256  # items that one call of the built-in repr may take
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def cut(text: str, limit: int) -> tuple[str, bool]:
@@ -111,7 +111,9 @@ class _Writer:
             closing = "])" if value.maxlen is None else f"], maxlen={value.maxlen})"
             self._container(value, "deque([", value, closing, "[...]")
         elif collections and kind is collections.defaultdict:
-            self._container(value, f"defaultdict({value.default_factory!r}, {{", value.items(), "})", "{...}", True)
+            self._write(f"defaultdict({value.default_factory!r}, ")
+            self._container(value, "{", value.items(), "}", "{...}", pairs=True)
+            self._write(")")
         else:
             self._write(repr(value))
 

@@ -38,10 +38,7 @@ def refusal(name: str) -> str:
     return f"'{name}' is an interpreter internal, which the policy forbids"
 
 
-def mentions_internals(source: str) -> bool:
-    """False only if the policy is sure to pass `source`: every rule in it needs one of the names to be spelt out."""
-    if not source.isascii():
-        import unicodedata
-
-        source = unicodedata.normalize("NFKC", source)  # as Python does to identifiers
-    return "_" in source and any(name in source for name in INTERNALS)
+def mentions_internals(constant: object) -> bool:
+    if type(constant) is tuple:
+        return any(map(mentions_internals, constant))
+    return type(constant) is str and "_" in constant and any(name in constant for name in INTERNALS)

@@ -118,7 +118,7 @@ class Guards:
         """Compile source into a code object that can be executed by exec() or eval()."""
         code = compile(source, filename, mode, flags, True, optimize)
         if not flags & PyCF_ONLY_AST:
-            self._compiler.admit(source, mode, code)
+            self._compiler.admit(code, source, mode)
         return code
 
     def eval(self, source: Any, /, globals: Any = None, locals: Any = None) -> Any:

@@ -20,8 +20,7 @@ from evalbot.wire.errors import HostError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable, Sequence
-    from types import CodeType
+    from collections.abc import Callable
     from typing import Any, NoReturn, Protocol
 
     from evalbot.guest.awaiting import TimerLoop
@@ -36,8 +35,10 @@ if TYPE_CHECKING:
 
 INPUT = "<input>"
 _PRELUDE = "<prelude>"
+_FIGURES = "evalbot.guest.figures"  # loaded with matplotlib
 _CO_COROUTINE = 0x80
 _OUR_FRAMES = 20  # beneath the user's code, which is owed Python's usual depth
+_RESERVE = 4 << 20  # untouched address space, given up so that code which used all the rest still gets a reply
 _TYPE_LIMIT = 1000  # a class's name can be any length
 
 
@@ -45,11 +46,12 @@ class Interpreter:
     def __init__(self, settings: dict[str, Any], link: Link) -> None:
         self._link = link
         self.output_limit: int = settings["output_limit"]
-        self.time_limit: float = settings.get("time_limit", 5)
+        # Seconds to spend on work that can stop at any point: an iterator's items, timing rounds, test cases.
+        self.patience: float = min(1.0, settings["time_limit"] / 5)
         self.whitelist = Whitelist(settings["modules"])
         self.sources: dict[str, str] = {}  # the user's code by file name; tracebacks show only these files
-        self._trusted: Sequence[str] = settings["modules"]
         self._randomness = Randomness()
+        self._reserve = bytes(_RESERVE)
         self._lines = 0
         self._in_line = False
         self._read_as: str | None = None
@@ -72,11 +74,14 @@ class Interpreter:
         self.load_module = self.whitelist.view if restricted else load
         automatic = self.whitelist.names if settings["auto_import"] else ()
         self.auto_import = AutoImport(self.builtins, automatic, self.load_module)
-        self.compiler = Compiler(self.whitelist if restricted else None, self.auto_import.bind_for)
+        self.compiler = Compiler(self.whitelist if restricted else None, self.auto_import)
         if restricted:
             Guards(self.builtins, self.namespace, self.compiler, self.whitelist)
+            if not self.whitelist.allows("traceback"):
+                sys.tracebacklimit = 0  # or what Python prints itself, as for an error in __del__, has the host's paths
 
-        for name in self._trusted:
+        # First matplotlib, which fails in the jail if another module imports it the plain way.
+        for name in sorted(settings["modules"], key=lambda name: not name.startswith("matplotlib")):
             _require(name, load)
         for name in settings["star_imports"]:
             if restricted and not self.whitelist.allows(name):
@@ -133,15 +138,23 @@ class Interpreter:
         """Check and compile `source`, or `tree` if it is parsed already. Raises SyntaxError or Rejected."""
         self.sources[filename] = source
         if tree is not None:
-            return self.compiler.compile_tree(tree, filename, source)
+            return self.compiler.compile_tree(tree, filename)
         return self.compiler.compile(source, filename)
 
     def execute(self, compiled: Compiled) -> object:
         """Run it in the namespace, and return the last expression's value or None. Raises what the code raises."""
         body, last = compiled
+        namespace = self.namespace
+        namespace.setdefault("__builtins__", self.builtins)  # if the code deleted them, eval would put ours there
+        if (body and body.co_flags & _CO_COROUTINE) or (last and last.co_flags & _CO_COROUTINE):
+            if self._loop is None or self._loop.is_closed():
+                from evalbot.guest.awaiting import TimerLoop
+
+                self._loop = TimerLoop()
+            return self._loop.execute(compiled, namespace)
         if body:
-            self._run_code(body)
-        return self._run_code(last) if last else None
+            eval(body, namespace)
+        return eval(last, namespace) if last else None
 
     def success(self, compiled: Compiled, value: Any, send_data: bool = False) -> Message:
         """The answer for code that gave `value`. Raises what its repr raises."""
@@ -150,7 +163,7 @@ class Interpreter:
         if last and (value is not None or not body):
             answer["type"] = self.type_of(value)
             if not self._in_line and display.is_lazy(value):
-                items, more = display.first_items(value, min(1.0, self.time_limit / 5))
+                items, more = display.first_items(value, self.patience)
                 text, truncated = display.show(items, self.output_limit)
                 if more and not truncated:
                     text = display.cut(f"{text[:-1]}, {display.CUT_MARK}]", self.output_limit)[0]
@@ -159,11 +172,21 @@ class Interpreter:
                 answer["value"], answer["truncated"] = display.show(value, self.output_limit)
             if send_data:
                 answer["data"] = value
-        if "matplotlib.pyplot" in sys.modules:
-            from evalbot.guest import science
-
-            science.attach_figures(answer)
+        if figures := sys.modules.get(_FIGURES):
+            figures.attach(answer, value)
         return answer
+
+    def value_of(self, source: str) -> object:
+        """Run code that has to end in an expression."""
+        compiled = self.compile(source)
+        if not compiled[1]:
+            raise SyntaxError("the code must end in an expression")
+        return self.execute(compiled)
+
+    def text(self, text: str) -> Message:
+        """The answer of a tool that has this to say."""
+        value, truncated = display.cut(text, self.output_limit)
+        return {"status": "ok", "value": value, "truncated": truncated}
 
     def type_of(self, value: object) -> str:
         return display.cut(type_name(value), _TYPE_LIMIT)[0]
@@ -176,11 +199,16 @@ class Interpreter:
                 return self._describe(error, kind)
         except MemoryError:
             pass
+        except BaseException:  # user code has broken what the report is made with
+            return {"status": "error", "error": self.type_of(error)}
+        self._reserve = b""
         return {"status": "memory", "error": "MemoryError: the memory limit was reached"}
 
     def _describe(self, error: Any, kind: type) -> Message:
         from evalbot.guest.tracebacks import ERROR_LIMIT, error_line, format_traceback
 
+        if figures := sys.modules.get(_FIGURES):
+            figures.discard()  # or they would turn up with the next line or row
         line = error_line(error)
         if issubclass(kind, Rejected):
             return {"status": "rejected", "error": line.partition(": ")[2] or line}
@@ -191,17 +219,6 @@ class Interpreter:
         ):
             return {"status": "rejected", "error": display.cut(why, ERROR_LIMIT)[0]}
         return {"status": "error", "error": line, "traceback": format_traceback(error, self.sources)}
-
-    def _run_code(self, code: CodeType) -> object:
-        self.namespace.setdefault("__builtins__", self.builtins)  # or eval would put ours there
-        value = eval(code, self.namespace)
-        if not code.co_flags & _CO_COROUTINE:
-            return value
-        if self._loop is None or self._loop.is_closed():
-            from evalbot.guest.awaiting import TimerLoop
-
-            self._loop = TimerLoop()
-        return self._loop.run_until_complete(value)
 
     # The ops.
 
@@ -225,6 +242,7 @@ class Interpreter:
             if "\n" in source and (answer := _incomplete(source)):
                 return answer
             self._lines += 1
+            self.compiler.keep_futures(compiled)
             value = self.execute(compiled)
             if value is not None:
                 self.builtins["_"] = value
@@ -232,6 +250,9 @@ class Interpreter:
         finally:
             self._in_line = False
             self._randomness.suspend()
+
+    def _type(self, request: Message) -> Message:
+        return {"status": "ok", "type": self.type_of(self.value_of(self.read(request)))}
 
     def _compile_program(self, request: Message) -> Message:
         source = self.read(request)
@@ -248,7 +269,7 @@ class Interpreter:
             self.sources[INPUT], compiled = marshal.loads(program)
             self._program = program, compiled
             for code in filter(None, compiled):
-                self.auto_import.bind_for(code)
+                self.compiler.bind_modules(code)
         compiled = self._program[1]
         if inputs := request.get("inputs"):
             namespace.update(inputs)
@@ -282,7 +303,7 @@ class Interpreter:
             self.execute(self.compile(self.read({"code": source}), _PRELUDE))
         except BaseException as error:
             answer = self.failure(error)
-            raise ValueError(f"the prelude failed: {answer.get('traceback', answer['error']).rstrip()}") from None
+            raise ValueError(f"the prelude failed: {(answer.get('traceback') or answer['error']).rstrip()}") from None
         del self.sources[_PRELUDE]  # it is the application's code, not the user's
 
     def _input(self, prompt: object = "", /) -> str:
@@ -302,13 +323,13 @@ _BUILTIN_NAMES = frozenset({*vars(builtins), "help", "exit", "quit"})
 _OPS: dict[str, Callable[[Interpreter, Message], Message]] = {
     "evaluate": Interpreter._evaluate,
     "line": Interpreter._line,
+    "type": Interpreter._type,
     "compile": Interpreter._compile_program,
     "run": Interpreter._run_program,
 }
 # These are imported when first asked for. Any other op is about definitions.
 _TOOLS = {
     "complete": "completion",
-    "type": "documentation",
     "doc": "documentation",
     "timeit": "timing",
     "check": "properties",

@@ -2,12 +2,12 @@
 
 import ast
 
-from RestrictedPython import RestrictingNodeTransformer
+from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from evalbot.guest.forbidden import INTERNALS, Rejected, refusal
 
 
-class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
+class Policy(RestrictingNodeTransformer):
     """Allows all syntax, and refuses each way of naming an interpreter internal in it."""
 
     def visit(self, tree: ast.AST) -> ast.AST:

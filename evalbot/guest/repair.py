@@ -1,15 +1,10 @@
 """Puts back what a phone or a chat client took out of code. Valid code is never touched, and neither are strings."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
 import re
+from collections.abc import Iterator
 
 from evalbot.guest.compiler import parse
-from evalbot.guest.lexer import STRING
+from evalbot.guest.lexer import STRING, dedent
 
 _DOUBLE, _SINGLE = "“”„‟″", "‘’‚‛′"
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2066\u2067\u2068\u2069\ufe0f\ufeff"
@@ -25,15 +20,20 @@ _CERTAIN = str.maketrans(
 _GUESSED = str.maketrans({"—": "--", "–": "-"})
 
 
-def _pieces(double: str, single: str) -> re.Pattern[str]:
-    """Strings in plain quotes, strings in curly or mixed quotes, comments, and escaped line breaks."""
-    curly = "|".join(
-        rf"(?P<{name}{n}>[{quotes}]{{{n}}}(?:(?![{quotes}]{{{n}}})(?:[^\\{'' if n == 3 else chr(10)}]|\\.))*+"
+_STRAIGHT = str.maketrans(dict.fromkeys(_DOUBLE, '"') | dict.fromkeys(_SINGLE, "'"))
+# What is not code: a string, a comment, or an escaped line break, which also ends a comment.
+_PLAIN_PIECES = rf"(?P<string>{STRING})|(?P<comment>#(?:(?!\\n)[^\n])*+)|(?P<escape>\\n)"
+
+
+def _pieces(double: str, single: str) -> str:
+    """A pattern for the plain pieces, and for strings between these quotes."""
+    strings = [
+        rf"(?P<{name}{n}>[{quotes}]{{{n}}}(?:(?![{quotes}]{{{n}}})(?:{character}|\\.))*+"
         rf"(?P<{name}{n}end>[{quotes}]{{{n}}})?)"
-        for n in (3, 1)
+        for n, character in ((3, r"[^\\]"), (1, r"[^\\\n]"))
         for name, quotes in (("double", double), ("single", single))
-    )
-    return re.compile(rf"{curly}|(?P<string>{STRING})|(?P<comment>#(?:(?!\\n)[^\n])*+)|(?P<escape>\\n)", re.DOTALL)
+    ]
+    return "|".join([*strings, _PLAIN_PIECES])
 
 
 def repair(source: str, substitutes: bool = True, escaped_newlines: bool = False) -> tuple[str, bool]:
@@ -57,12 +57,9 @@ def _readings(source: str, substitutes: bool, escaped_newlines: bool) -> Iterato
         yield _read(source, _pieces(_DOUBLE + '"', _SINGLE + "'"), escaped_newlines)
 
 
-_PLAIN_PIECES = re.compile(rf"(?P<string>{STRING})|(?P<comment>#(?:(?!\\n)[^\n])*+)|(?P<escape>\\n)", re.DOTALL)
-
-
-def _read(source: str, pieces: re.Pattern[str] | None, escaped_newlines: bool) -> tuple[str, bool]:
+def _read(source: str, pieces: str | None, escaped_newlines: bool) -> tuple[str, bool]:
     parts, position, guessed = [], 0, False
-    for match in [*(pieces or _PLAIN_PIECES).finditer(source), None]:
+    for match in [*re.finditer(pieces or _PLAIN_PIECES, source, re.DOTALL), None]:
         code = source[position : match.start() if match else None]
         if pieces:
             certain = code.translate(_CERTAIN)
@@ -84,12 +81,14 @@ def _straightened(match: re.Match[str]) -> str:
     closed = match[kind + "end"] is not None
     body = match[0][width : -width if closed else None]
     body = re.sub(rf"\\.|{quote[0]}", lambda found: found[0] if len(found[0]) == 2 else "\\" + found[0], body)
+    if match.string[max(0, match.start() - 2) : match.start()].lower().endswith(("f", "fr")):
+        body = re.sub(r"{{|{[^{}]*}", lambda field: field[0].translate(_STRAIGHT), body)  # its fields are code
     return quote + body + quote * closed
 
 
 def _is_valid(source: str) -> bool:
     try:
-        parse(source.lstrip())
+        parse(dedent(source))
     except SyntaxError:
         return False
     return True

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import linecache
+import sys
 import traceback
 from collections.abc import Mapping
+from typing import Any
 
 from evalbot.guest.display import cut
 from evalbot.guest.typenames import name_of
@@ -16,14 +18,14 @@ _MAX_LINE = 500  # a longer source line is left out: its carets would help nobod
 _MAX_FRAMES = 40
 
 
-def error_line(error: BaseException) -> str:
+def error_line(error: Any) -> str:
     """As in `ZeroDivisionError: division by zero`."""
     kind = type(error)
     try:
         name = kind.__qualname__
         if kind.__module__ not in ("builtins", "__main__") and not kind.__module__.startswith("evalbot."):
             name = f"{kind.__module__}.{name}"
-        text = str(error.msg if isinstance(error, SyntaxError) and error.msg else error)
+        text = str(error.msg if issubclass(kind, SyntaxError) and error.msg else error)
         line = f"{name}: {text[: ERROR_LIMIT + 1]}" if text else f"{name}"
     except BaseException:
         line = f"{name_of(kind)}: <exception str() failed>"
@@ -49,7 +51,9 @@ class _Report:
     def __init__(self, error: BaseException, sources: Mapping[str, str]) -> None:
         self._sources = sources
         self._cached: set[str] = set()
-        self.summary = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
+        self.summary = traceback.TracebackException.from_exception(
+            error, limit=sys.maxsize, lookup_lines=False, compact=True
+        )
         pending = [self.summary]
         while pending:
             summary = pending.pop()

@@ -44,7 +44,7 @@ class _Namer:
         name: str = name_of(kind)
         if name not in _CONTAINERS or not depth or kind.__module__ not in ("builtins", "collections"):
             return "None" if kind is type(None) else name
-        containers = [value for value in values if type(value) is kind]
+        containers: list[Any] = [value for value in values if type(value) is kind]
         size = sum(map(len, containers))
         if not 0 < size <= self._budget:
             return name

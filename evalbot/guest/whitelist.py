@@ -34,10 +34,10 @@ def load(name: str) -> ModuleType:
     """The real module, imported and made fit for the jail."""
     top = name.partition(".")[0]
     if top not in sys.modules:
-        if top in SCIENCE:
+        if top == "matplotlib":
             from evalbot.guest import science
 
-            science.load(top)
+            science.load_matplotlib()
         elif top == "asyncio" and "ssl" not in sys.modules:
             # There is nothing to connect to, and ssl would make every fork dearer.
             sys.modules["ssl"] = None  # type: ignore[assignment]
@@ -85,6 +85,8 @@ class Whitelist:
         for attribute, value in list(vars(module).items()):
             if not (grows and isinstance(value, ModuleType)) and not self.hides(name, attribute, value):
                 vars(view)[attribute] = self._shown(name, attribute, value)
+        if name in _FILE_OPENERS:
+            vars(view)["__all__"] = [each for each in module.__all__ if each not in _FILE_OPENERS[name]]
         if grows:
             vars(view)["__getattr__"] = lambda attribute: self._fetch(name, attribute)
             vars(view)["__dir__"] = lambda: self._listing(name)

@@ -1,0 +1,146 @@
+"""The op `check`: tries a property on arguments from Hypothesis, and reports a smallest counter-example."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import inspect
+import typing
+from collections.abc import Callable
+from itertools import pairwise
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import hypothesis
+from hypothesis import strategies
+
+from evalbot.guest.display import show
+from evalbot.guest.forbidden import Rejected
+from evalbot.guest.tracebacks import error_line
+
+if TYPE_CHECKING:
+    from evalbot.guest.interpreter import Interpreter, Message
+
+_ARGUMENT_LIMIT = 1000
+_SETTINGS = hypothesis.settings(
+    max_examples=100,
+    database=None,
+    deadline=None,
+    phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+    report_multiple_bugs=False,
+    suppress_health_check=list(hypothesis.HealthCheck),
+    verbosity=hypothesis.Verbosity.quiet,
+)
+
+
+class _Falsified(Exception):
+    pass
+
+
+class _Abandon(BaseException):
+    """Ends the search at once. Hypothesis lets it through."""
+
+
+class _Search:
+    def __init__(self, function: Callable[..., object], deadline: float) -> None:
+        self._function, self._deadline = function, deadline
+        self._only_asserts = _returns_nothing(function)
+        self.passed = 0
+        self.counter_example: str | None = None
+        self.out_of_time = False
+        self._mistake: Exception | None = None
+
+    def run(self, parameters: dict[inspect.Parameter, strategies.SearchStrategy[Any]]) -> None:
+        @_SETTINGS
+        @hypothesis.given(strategies.tuples(*parameters.values()))
+        def test(values: tuple[object, ...]) -> None:
+            self._attempt(dict(zip(parameters, values, strict=True)))
+
+        try:
+            test()
+        except (_Falsified, _Abandon, hypothesis.errors.Flaky):
+            pass
+        if self._mistake:
+            raise self._mistake
+
+    def _attempt(self, arguments: dict[inspect.Parameter, object]) -> None:
+        if monotonic() > self._deadline and (self.passed or self.counter_example):
+            self.out_of_time = True
+            raise _Abandon
+        # Shown now, since the property may change them.
+        shown = ", ".join(f"{each.name}={show(value, _ARGUMENT_LIMIT)[0]}" for each, value in arguments.items())
+        positional = [value for each, value in arguments.items() if each.kind is each.POSITIONAL_ONLY]
+        named = {each.name: value for each, value in arguments.items() if each.kind is not each.POSITIONAL_ONLY}
+        try:
+            if self._function(*positional, **named) or self._only_asserts:
+                self.passed += 1
+                return
+        except (NameError, Rejected) as error:  # the fault is in the code, whatever the arguments
+            self._mistake = error
+            raise _Abandon from None
+        except Exception as error:
+            shown += f" ({error_line(error)})"
+        self.counter_example = shown.strip()
+        raise _Falsified
+
+
+def check(interpreter: Interpreter, request: Message) -> Message:
+    deadline = monotonic() + 2 * interpreter.patience
+    function = _property(interpreter, interpreter.read(request))
+    types = _parameter_types(function)
+    search = _Search(function, deadline)
+    if int in types.values():
+        # Small integers first: a huge one can make `range(n)` or `2**n` run out of time before anything is found.
+        small = strategies.integers(-100, 100)
+        search.run({each: small if kind is int else strategies.from_type(kind) for each, kind in types.items()})
+    if search.counter_example is None:
+        search.run({each: strategies.from_type(kind) for each, kind in types.items()})
+    if search.counter_example is not None:
+        note = " (there was no time to find the smallest)" if search.out_of_time else ""
+        return interpreter.text(f"Falsified by {search.counter_example}{note}" if types else "Falsified")
+    note = " (there was no time for more)" if search.out_of_time else ""
+    return interpreter.text(f"OK, passed {search.passed} test{'s' * (search.passed != 1)}{note}")
+
+
+def _property(interpreter: Interpreter, source: str) -> Callable[..., object]:
+    """The function that the code gives, or ends by defining."""
+    match interpreter.parse(source).body:
+        case [*_, ast.FunctionDef(name=name)]:
+            source += f"\n{name}"
+    value = interpreter.value_of(source)
+    if isinstance(value, bool):
+        return lambda: value
+    if not callable(value):
+        raise TypeError("a property is a function, such as lambda x, y: x + y == y + x")
+    return value
+
+
+def _parameter_types(function: Callable[..., object]) -> dict[inspect.Parameter, Any]:
+    """From annotations; or from a default that is a type, since a lambda can have no annotations; or else int."""
+    types = {}
+    for each in inspect.signature(function, eval_str=True).parameters.values():
+        bare = inspect.Parameter(each.name, each.kind)  # hashable, whatever the default is
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            continue
+        if each.annotation is not each.empty:
+            types[bare] = each.annotation
+        elif each.default is each.empty:
+            types[bare] = int
+        elif isinstance(each.default, type) or typing.get_origin(each.default):
+            types[bare] = each.default
+    return types
+
+
+def _returns_nothing(function: Callable[..., object]) -> bool:
+    """Such a property fails by raising. From any other, None is a failure, as from `re.match`."""
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return False
+    for before, step in pairwise(dis.get_instructions(function)):
+        if step.opname == "RETURN_CONST" and step.argval is not None:
+            return False
+        if step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None):
+            return False
+    return True
+
+
+OPS = {"check": check}

@@ -1,0 +1,97 @@
+"""numpy, sympy and matplotlib in the jail."""
+
+import io
+
+import pytest
+
+from evalbot import Sandbox
+
+Image = pytest.importorskip("PIL.Image")
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Sandbox(modules=["numpy", "sympy", "matplotlib"], time_limit=30) as box:
+        yield box
+
+
+def sizes(result):
+    assert result.error is None
+    return [Image.open(io.BytesIO(image)).size for image in result.images]
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("np.arange(3) * 2", "array([0, 2, 4])"),
+        ("float(np.linalg.det(np.eye(300) @ np.eye(300)))", "1.0"),
+        ("import numpy.fft; from numpy.random import default_rng; numpy is np", "True"),
+        ("x = sp.Symbol('x'); sp.integrate(sp.cos(x), x)", "sin(x)"),
+        ("from sympy.abc import x; from sympy import *; solve(x**2 - 4)", "[-2, 2]"),
+        ("x = sp.Symbol('x'); float(sp.lambdify(x, sp.sin(x))(0))", "0.0"),
+    ],
+)
+def test_values(lab, code, value):
+    result = lab.evaluate(code)
+    assert (result.error, result.value, result.output) == (None, value, "")
+
+
+def test_they_are_absent_unless_named(box):
+    assert box.evaluate("np").error == "NameError: name 'np' is not defined"
+    assert box.evaluate("import numpy").status == "rejected"
+
+
+@pytest.mark.parametrize("code", ["np.random.rand()", "sp.randprime(2, 10**15)"])
+def test_random_is_fresh_in_each_evaluation(lab, code):
+    assert len({lab.evaluate(code).value for _ in range(4)}) == 4
+
+
+def test_a_seed_holds_in_a_session(lab):
+    with lab.session() as repl:
+        repl.evaluate("np.random.seed(42)")
+        drawn = [repl.evaluate("np.random.rand()").data for _ in range(2)]
+    assert drawn == lab.evaluate("np.random.seed(42); np.random.rand(2).tolist()").data
+
+
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("plt.plot([1, 2])", 1),
+        ("plt.title('$x^2$'); plt.show()", 1),
+        ("plt.plot([1]); plt.show(); plt.bar([1], [2]); plt.show(); plt.close('all')", 2),
+        ("import matplotlib.pyplot as p; p.style.use('ggplot'); p.hist([1, 2]); p.tight_layout()", 1),
+        ("plt.figure().add_subplot(projection='3d').plot([1, 2], [1, 2], [1, 2])", 1),
+        ("x = sp.Symbol('x'); sp.plot(x**2)", 1),
+        ("plt.plot([1]); plt.close()", 0),
+    ],
+)
+def test_figures_come_back(lab, code, count):
+    result = lab.evaluate(code)
+    assert (sizes(result), result.output) == ([(640, 480)] * count, "")
+
+
+def test_figures_past_the_fourth_are_left_out(lab):
+    result = lab.evaluate("for _ in range(6): plt.figure()")
+    assert len(result.images) == 4
+    assert "first 4 of 6" in result.output
+
+
+def test_large_figures_are_scaled_down(lab):
+    assert sizes(lab.evaluate("plt.figure(figsize=(400, 100))")) == [(4096, 1024)]
+    noise = lab.evaluate("plt.figure(figsize=(12, 12)); plt.imshow(np.random.rand(900, 900, 3).astype('f'))")
+    assert sizes(noise)[0][0] < 1200
+    assert len(noise.images[0]) <= 2_000_000
+
+
+def test_a_figure_comes_once_in_a_session(lab):
+    with lab.session() as repl:
+        counts = [
+            len(repl.evaluate(code).images)
+            for code in ("fig, ax = plt.subplots()", "ax.plot([1, 2])", "fig", "plt.plot([1]); 1 / 0", "1")
+        ]
+    assert counts == [1, 0, 1, 0, 0]
+
+
+def test_plots_work_without_warming():
+    with Sandbox(modules=["matplotlib"], warm=False, time_limit=30) as box:
+        assert sizes(box.evaluate("plt.plot([1, 2])")) == [(640, 480)]

@@ -1,0 +1,93 @@
+"""The ops behind @type, @doc, @timeit and @check."""
+
+import re
+
+import pytest
+
+from evalbot import Sandbox
+
+DURATION = r"[\d.]+ (ns|µs|ms|s)"
+
+
+@pytest.fixture
+def ask(box):
+    return lambda op, code: box.supervisor.run({"op": op, "code": code}, time_limit=30)
+
+
+def test_type_makes_no_repr(ask):
+    result = ask("type", "class C:\n    def __repr__(self): 1 / 0\n[C()]")
+    assert (result.status, result.type, result.value) == ("ok", "list[C]", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("len", "len(obj, /) - Return the number of items in a container."),
+        ("math.sqrt", "math.sqrt(x, /) - Return the square root of x."),
+        ("max", "max(iterable, *[, default=obj, key=func]) -> value"),
+        ("eval", "eval(source"),
+        ("itertools", "module itertools - Functional tools"),
+        ("math.pi", "math.pi: float"),
+        ("lambda", "lambda is a keyword"),
+    ],
+)
+def test_doc(ask, name, start):
+    assert ask("doc", name).value.startswith(start)
+
+
+def test_help_prints_the_whole_docstring(box):
+    assert box.evaluate("def f(a, b=1):\n    'One.\\n\\nTwo.'\nhelp(f)").output == "f(a, b=1)\n\nOne.\n\nTwo.\n"
+
+
+def test_timeit(ask):
+    assert re.match(rf"{DURATION} per loop", ask("timeit", "x = ';;'; math.sqrt(2)").value)
+    compared = ask("timeit", "time.sleep(0.02) ;; 1 + 1").value
+    assert re.fullmatch(rf"{DURATION} vs {DURATION} per loop: the second is [\d,.]+x faster", compared)
+
+
+@pytest.mark.parametrize(
+    ("code", "pattern"),
+    [
+        ("lambda x, y: x + y == y + x", r"OK, passed \d+ tests.*"),
+        ("lambda x: x < 10", "Falsified by x=10"),
+        ("lambda x: x < 10**6", "Falsified by x=1000000"),
+        ("lambda n: len(str(2 ** abs(n))) < 5", "Falsified by n=14"),
+        ("lambda x: 1 / x or True", r"Falsified by x=0 \(ZeroDivisionError: division by zero\)"),
+        ("lambda xs=list[int]: xs == xs[::-1]", r"Falsified by xs=\[(0, 1|1, 0)\]"),
+        ("def p(s: str, /): return len(s) < 2", "Falsified by s='00'"),
+        ("def p(xs: 'list[bool]'): assert not (xs and xs.pop())", r"Falsified by xs=\[True\] \(AssertionError\)"),
+        ("def p(x: bytes): assert x == x", r"OK, passed \d+ tests.*"),
+        ("lambda x: re.match('a', str(x))", "Falsified by x=0"),
+        ("lambda x: time.sleep(0.1) or True", r"OK, passed \d+ tests? \(there was no time for more\)"),
+        ("1 == 2", "Falsified"),
+    ],
+)
+def test_check(ask, code, pattern):
+    result = ask("check", code)
+    assert (result.error, result.output) == (None, "")
+    assert re.fullmatch(pattern, result.value)
+
+
+@pytest.mark.parametrize(
+    ("op", "code", "status", "start"),
+    [
+        ("type", "x = 1", "error", "SyntaxError: the code must end in an expression"),
+        ("doc", "nothing", "error", "NameError"),
+        ("doc", "random._os", "rejected", "random._os"),
+        ("timeit", "1 / 0", "error", "ZeroDivisionError"),
+        ("timeit", "1 ;; 2 ;; 3", "error", "ValueError: give one snippet"),
+        ("timeit", "1 ;; len.__self__", "rejected", "Line 1: '__self__'"),
+        ("check", "5", "error", "TypeError: a property is a function"),
+        ("check", "lambda x: y", "error", "NameError"),
+        ("check", "lambda x: open(x)", "rejected", "open()"),
+    ],
+)
+def test_mistakes(ask, op, code, status, start):
+    result = ask(op, code)
+    assert result.status == status
+    assert result.error.startswith(start)
+
+
+def test_the_tools_are_not_loaded_ahead():
+    with Sandbox(policy="kernel-only") as box:
+        assert box.evaluate("import sys; {'hypothesis', 'timeit', 'ssl'} & set(sys.modules)").value == "set()"
