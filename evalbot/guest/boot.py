@@ -22,27 +22,26 @@ from evalbot.kernel import empty_root, guest_rules, landlock, libc, privileges, 
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
 _SOCKET = 3
 _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
 
 
-def main() -> NoReturn:
+def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
     os.closerange(_SOCKET + 1, 2**31 - 1)
+    os.dup2(1, 0)  # it was the file of settings
     link = Link(_SOCKET)
     try:
-        start(link)
+        start(link, settings, readable)
     except Exception as error:
         link.send("unfit", str(error) if isinstance(error, OSError) else repr(error))
     finally:
         os._exit(1)
 
 
-def start(link: Link) -> None:
+def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
     supervisor = os.pidfd_open(os.getppid())
-    settings = link.receive()
-    readable = libraries.adopt(settings["library_folders"], settings["module_files"])
     all_processes = os.open("/proc", os.O_PATH)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     os.chdir("/")

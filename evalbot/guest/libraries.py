@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes  # noqa: F401  (loads libffi, whose folder is where this interpreter keeps its shared libraries)
 import os
 import sys
 from _frozen_importlib_external import spec_from_file_location  # importlib.util would slow a cold start

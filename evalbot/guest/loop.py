@@ -100,11 +100,14 @@ def confine_and_greet(link: Link, filters: Filters, cpu_limit: int, *, keepable:
 
 
 def answer(interpreter: Interpreter, request: dict[str, Any]) -> bytes:
-    if "inputs" in request:
-        from evalbot.wire import data
+    try:
+        if "inputs" in request:
+            from evalbot.wire import data
 
-        request["inputs"] = data.decode(request["inputs"])
-    reply = interpreter.handle(request)
+            request = {**request, "inputs": data.decode(request["inputs"])}
+        reply = interpreter.handle(request)
+    except (ValueError, MemoryError) as error:
+        reply = interpreter.failure(error)
     if reply.get("data") is not None:
         from evalbot.wire import data
 

@@ -26,17 +26,16 @@ class BaseState(State):
     spares_wanted = 2  # one to answer the next caller while another is being forked
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
-        pid, socket = keeper or launch.spawn()
+        pid, socket = keeper or launch.spawn(settings)
         super().__init__(Process(pid, os.pidfd_open(pid), socket, None), session=pid, base_size=0)
         try:
-            self.has_empty_root, self.landlock_version, self.base_size = self._set_up(settings)
+            self.has_empty_root, self.landlock_version, self.base_size = self._await_ready()
         except BaseException:
             self.close()
             raise
 
-    def _set_up(self, settings: Settings) -> tuple[bool, int, int]:
+    def _await_ready(self) -> tuple[bool, int, int]:
         try:
-            self.process.send(settings.for_guest() | launch.libraries(settings.modules))
             kind, *details = self.process.receive(monotonic() + LONGEST_LOAD_SECONDS, 1 << 20, lambda output: None)
         except (Ended, frames.ProtocolError):
             raise SandboxError("the sandbox's interpreter ended while it was starting") from None

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import _signal
+import marshal
 import os
 import sys
 
 from evalbot.sandbox.errors import SandboxError
 from evalbot.sandbox.handles import Socket, socket_pair
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from evalbot.sandbox.settings import Settings
+
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _NEEDED = ["msgpack", "RestrictedPython"]
 _BOOT = """\
-import sys
+import marshal, sys
 from _frozen_importlib_external import spec_from_file_location
 from _frozen_importlib import _load
-for name, file in zip(sys.argv[1::2], sys.argv[2::2]):
-    _load(spec_from_file_location(name, file))
-del sys.argv[1:]
-from evalbot.guest.boot import main
-main()
+_load(spec_from_file_location("evalbot", sys.argv.pop()))
+settings = marshal.load(sys.stdin.buffer)
+from evalbot.guest import libraries
+readable = libraries.adopt(settings["library_folders"], settings["module_files"])
+from evalbot.guest import boot
+boot.main(settings, readable)
 """
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # a stored definition must see its sets in the same order after a restart
@@ -32,27 +38,37 @@ _ENVIRONMENT = {
 }
 
 
-def spawn() -> tuple[int, Socket]:
+def spawn(settings: Settings) -> tuple[int, Socket]:
     """The keeper's id, which is also that of its process session, and the socket to it."""
-    ours, theirs = socket_pair()
-    first_imports = ["evalbot", f"{_PACKAGE}/__init__.py", "msgpack", _file_of("msgpack")]
+    try:
+        ours, theirs = socket_pair()
+        # A file, so that a prelude of any size is handed over at once, while the caller goes on starting up.
+        with open(os.memfd_create("settings"), "w+b") as file:
+            marshal.dump(settings.for_guest() | _libraries(settings.modules), file)
+            file.seek(0)
+            return _spawn(file.fileno(), theirs), ours
+    except OSError as error:
+        raise SandboxError(f"no sandbox can be built: {error}") from error
+
+
+def _spawn(settings: int, socket: int) -> int:
     loader_path = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-    pid = os.posix_spawn(
+    return os.posix_spawn(
         sys.executable,
-        [sys.executable, "-S", "-P", "-c", _BOOT, *first_imports],
+        [sys.executable, "-S", "-P", "-c", _BOOT, f"{_PACKAGE}/__init__.py"],
         _ENVIRONMENT | loader_path,
         file_actions=[
-            (os.POSIX_SPAWN_DUP2, theirs, 3),
-            *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_RDWR, 0) for standard in (0, 1, 2)],
+            (os.POSIX_SPAWN_DUP2, settings, 0),
+            (os.POSIX_SPAWN_DUP2, socket, 3),
+            *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_WRONLY, 0) for standard in (1, 2)],
         ],
         setsid=True,
         setsigmask=(),
         setsigdef=_signal.valid_signals(),
     )
-    return pid, ours
 
 
-def libraries(modules: list[str]) -> dict[str, object]:
+def _libraries(modules: list[str]) -> dict[str, object]:
     """Where the guest finds what is installed. Nothing is imported here."""
     folders = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
     names = {name.partition(".")[0] for name in (*_NEEDED, *modules)} - sys.stdlib_module_names

@@ -4,7 +4,6 @@ A value that is not a scalar is a marker (an extension type holding its kind and
 Without msgpack's own containers, the decoder allocates nothing on a sender's word, and can watch keys being hashed.
 """
 
-import functools
 import zoneinfo
 from collections.abc import Callable, Collection, Iterator
 from datetime import date, datetime, time, timedelta, timezone
@@ -23,6 +22,7 @@ MAX_DEPTH = 100
 _MAX_CPU_SECONDS = 1.0  # keys can be chosen to collide, which makes a set or dict quadratic to build
 _MAX_OPERAND_BITS = 16_384  # reducing a Fraction is quadratic, and so is comparing a key with a Decimal
 
+_MAX_ZONE_NAME = 64
 _COUNT_BYTES = 3  # under four, so that msgpack's own timestamp extension cannot be spelt
 _TOO_LARGE = f"too large: the limit is {MAX_VALUES:,} values and {MAX_BYTES >> 20} MB"
 _TOO_DEEP = f"cyclic, or nested more than {MAX_DEPTH} deep"
@@ -56,12 +56,10 @@ def _check_key(key: object) -> None:
 
 
 def _zone(parts: list[Any]) -> zoneinfo.ZoneInfo:
-    if parts[0] not in _zone_names():  # the name would otherwise choose a file to open
-        raise DataError("an unknown time zone")
-    return zoneinfo.ZoneInfo(parts[0])
-
-
-_zone_names = functools.cache(zoneinfo.available_timezones)
+    try:
+        return zoneinfo.ZoneInfo(parts[0][:_MAX_ZONE_NAME])  # it refuses a name that leads out of its folders
+    except (ValueError, TypeError, KeyError, OSError):
+        raise DataError("an unknown time zone") from None
 
 
 class _Kind(NamedTuple):

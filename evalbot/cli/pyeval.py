@@ -1,0 +1,173 @@
+"""`pyeval`: one evaluation, or a REPL. Imports are late and few, since a cold start is most of what a user waits for."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from evalbot.cli.flags import Command, Flag
+from evalbot.cli.terminal import write
+from evalbot.sandbox import launch
+from evalbot.sandbox.errors import SandboxError
+from evalbot.sandbox.result import Result
+from evalbot.sandbox.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from evalbot.definitions import Scope
+    from evalbot.sandbox.supervisor import Supervisor
+
+OK, FAILED, NO_SANDBOX, INTERRUPTED = 0, 1, 3, 130
+
+COMMAND = Command(
+    "pyeval [FLAGS] [-e CODE]",
+    "Evaluate Python in a jail. Without -e the code is standard input, or a terminal gets a REPL. "
+    "Exit status: 0 if the code succeeded, 1 if not, 2 for wrong usage, 3 if no sandbox can be built.",
+    [
+        Flag("code", "-e --expression", "the code to evaluate", value="CODE"),
+        Flag("time_limit", "-t --time-limit", "by the wall clock (5)", value="SECONDS", convert=float, default=5),
+        Flag(
+            "memory_limit_mb", "--memory-limit", "what the code may use (256)", value="MB", convert=float, default=256
+        ),
+        Flag(
+            "star_imports", "-m --module", "bind a whitelisted module and its public names", value="NAME", repeat=True
+        ),
+        Flag("modules", "-s --trust", "add an installed module to the whitelist", value="NAME", repeat=True),
+        Flag("no_imports", "-n --no-imports", "modules need an import"),
+        Flag("file", "-l --load-file --loadfile", "definitions to load first, in the same jail", value="FILE"),
+        Flag("define", "--define", "with -l: append the code to the file, if it succeeds"),
+        Flag("with_type", "-i --inferred-type", "show the type with the value"),
+        Flag("type_only", "-T --type-only", "show the type alone"),
+        Flag("rlimits", "-r --resource-limits --rlimits", "accepted as in mueval; limits are always on"),
+        Flag(
+            "policy",
+            "--policy",
+            "restricted (the default), or kernel-only: no language policy and no whitelist, but the same jail",
+            value="POLICY",
+            default="restricted",
+        ),
+        Flag("json", "--json", "print the whole result as one JSON object"),
+        Flag("images", "--save-images", "write figures to this folder", value="DIR"),
+    ],
+)
+
+
+def main() -> int:
+    flags, words = COMMAND.parse(sys.argv[1:])
+    if words:
+        COMMAND.refuse(f"unexpected {words[0]!r}: give the code with -e, in quotes")
+    interactive = flags["code"] is None and os.isatty(0)
+    if flags["define"] and (flags["file"] is None or interactive):
+        COMMAND.refuse("--define needs -l FILE, and code from -e or standard input")
+    chosen = ("time_limit", "memory_limit_mb", "star_imports", "modules", "policy")
+    try:
+        settings = Settings(
+            **{name: flags[name] for name in chosen}, auto_import=not flags["no_imports"], warm=interactive
+        )
+    except ValueError as error:
+        COMMAND.refuse(str(error))
+    try:
+        return start(settings, flags, interactive)
+    except BrokenPipeError:
+        os._exit(FAILED)  # whoever was reading has gone, so flushing at exit would only fail again
+    except SandboxError as error:
+        write(sys.stderr, f"pyeval: {error}\n`evalbot doctor` tries each layer on this host.\n")
+        return NO_SANDBOX
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
+    keeper = launch.spawn(settings)  # it starts up while this process imports the rest
+    from evalbot.sandbox.supervisor import Supervisor
+
+    supervisor = Supervisor(settings, keeper)
+    try:
+        try:
+            supervisor.base()
+        except ValueError as error:
+            return report(Result("rejected", error=str(error)), flags)
+        scope = None
+        if flags["file"] is not None:
+            from evalbot.definitions import open_file
+
+            scope = open_file(supervisor, flags["file"], missing_ok=flags["define"])
+            loaded = scope.load()
+            for skipped in scope.take_unreported():
+                write(sys.stderr, f"pyeval: skipped {skipped.entry.label}: {skipped.reason}\n")
+            if not loaded.ok:
+                return report(loaded, flags)
+        if not interactive:
+            return report(evaluate(supervisor, scope, flags), flags)
+        from evalbot.cli.repl import Repl
+
+        Repl(supervisor, scope.take_state() if scope else None, lambda result: report(result, flags)).run()
+        return OK
+    finally:
+        supervisor.close()
+
+
+def evaluate(supervisor: Supervisor, scope: Scope | None, flags: dict[str, Any]) -> Result:
+    code = flags["code"]
+    if code is None:
+        from importlib.util import decode_source
+
+        limit = supervisor.settings.source_limit
+        if len(source := sys.stdin.buffer.read(limit + 1)) > limit:
+            return Result("rejected", error=f"source limit exceeded ({limit:,} bytes)")
+        try:
+            code = decode_source(source)
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            return Result("error", error=f"standard input is not UTF-8, nor what a coding line names: {error}")
+    if scope and flags["define"]:
+        outcome = scope.define(code)
+        if outcome.ok:
+            outcome.result.value = f"Defined {', '.join(outcome.names)}".rstrip()
+        return outcome.result
+    request = {"op": "type" if flags["type_only"] else "evaluate", "code": code, "data": flags["json"]}
+    return scope.ask(request) if scope else supervisor.run(request)
+
+
+def report(result: Result, flags: dict[str, Any]) -> int:
+    saved = save_images(result.images, flags)
+    if flags["json"]:
+        import json
+
+        print(json.dumps(result.to_json()), flush=True)
+    else:
+        show(result, flags)
+    return OK if result.ok and saved else FAILED
+
+
+def show(result: Result, flags: dict[str, Any]) -> None:
+    lines = [result.output.removesuffix("\n")] if result.output else []
+    if result.type is not None and flags["type_only"]:
+        lines.append(result.type)
+    elif result.type is not None and flags["with_type"]:
+        lines += [f"Expression type: {result.type}", f"result: {result.value}"]
+    elif result.value is not None:
+        lines.append(result.value)
+    write(sys.stdout, "".join(f"{line}\n" for line in lines))
+    if not result.ok:
+        write(sys.stderr, f"{(result.traceback or result.error or result.status).rstrip()}\n")
+
+
+def save_images(images: list[bytes], flags: dict[str, Any]) -> bool:
+    folder = flags["images"]
+    if images and folder is None and not flags["json"]:
+        write(sys.stderr, "pyeval: the code drew a figure; --save-images DIR keeps it\n")
+    number = 0
+    for image in images if folder is not None else ():
+        try:
+            os.makedirs(folder, exist_ok=True)
+            while os.path.lexists(path := os.path.join(folder, f"figure-{(number := number + 1)}.png")):
+                pass
+            with open(path, "xb") as file:
+                file.write(image)
+        except OSError as error:
+            write(sys.stderr, f"pyeval: cannot save the figure: {error}\n")
+            return False
+        write(sys.stderr, f"saved {path}\n")
+    return True

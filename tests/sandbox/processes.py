@@ -1,0 +1,27 @@
+"""Looking at a sandbox's processes from outside."""
+
+import os
+from pathlib import Path
+
+
+def stat_of(pid):
+    """The fields of /proc/PID/stat from the state on, or None if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def in_session(session):
+    """The live processes in a process session, with each one's state letter."""
+    stats = {int(name): stat_of(name) for name in os.listdir("/proc") if name.isdigit()}
+    return {pid: stat[0] for pid, stat in stats.items() if stat and int(stat[3]) == session and stat[0] not in "ZX"}
+
+
+def processes_of(box):
+    return in_session(box.supervisor.base().session)
+
+
+def base_pid(box):
+    keeper = box.supervisor.base().session
+    return min(pid for pid in processes_of(box) if (stat := stat_of(pid)) and int(stat[1]) == keeper)

@@ -1,0 +1,142 @@
+import asyncio
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from evalbot import AsyncSandbox, Sandbox, SandboxBusy, SandboxError, Stop
+from evalbot.sandbox.errors import StateLost
+from tests.sandbox.processes import processes_of, stat_of
+from tests.support import wait_until
+
+
+@pytest.fixture(scope="module")
+def jail():
+    with Sandbox(policy="kernel-only", time_limit=1, memory_limit_mb=64) as box:
+        yield box
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("sum(range(10**12))", "timeout"),
+        ("bytes(10**10)", "memory"),
+        ("held = bytes(60 << 20)", "memory"),  # it fits, but would leave too little for the next line
+        ("print('x' * 10**5)", "output_limit"),
+        ("import ctypes; ctypes.string_at(0)", "crashed"),
+        ("import os; os.fork = None", "crashed"),
+    ],
+)
+def test_a_limit_returns_to_just_before_the_line(jail, ending, status):
+    with jail.session() as repl:
+        repl.evaluate("g = (n for n in range(9)); seen = [next(g)]")
+        assert repl.evaluate(f"seen.append(next(g)); {ending}").status == status
+        assert repl.evaluate("seen, next(g)").data == ([0], 1)
+
+
+def test_an_exception_keeps_its_effects(box):
+    with box.session() as repl:
+        assert repl.evaluate("x = 1; 1 / 0").status == "error"
+        assert repl.evaluate("x + 1").data == 2
+        assert repl.evaluate("_ * 5").data == 10
+
+
+def test_sessions_are_apart(box):
+    with box.session() as one, box.session() as other:
+        one.evaluate("x = 1")
+        assert "NameError" in other.evaluate("x").error
+        assert "NameError" in box.evaluate("x").error
+
+
+def test_unfinished_input(box):
+    with box.session() as repl:
+        result = repl.evaluate("class Foo:\n    def test(self):")
+        assert (result.status, result.indent, result.block) == ("incomplete", 2, "def")
+
+
+def test_input_pauses_the_clock_and_gives_up_its_turn(jail):
+    def ask(prompt):
+        events.append((prompt, jail.stats().running))
+        time.sleep(1.2)
+        return "Ada"
+
+    events = []
+    with jail.session(on_input=ask, on_output=events.append) as repl:
+        assert repl.evaluate("print('hello', end=''); input('name? ')").data == "Ada"
+    assert events == ["hello", ("name? ", 0)]
+
+
+async def test_async_input_and_stopping_it():
+    async def ask(prompt):
+        asked.set()
+        return await answers.get()
+
+    asked, answers = asyncio.Event(), asyncio.Queue()
+    async with AsyncSandbox() as box, box.session(on_input=ask) as repl:
+        answers.put_nowait("7")
+        assert (await repl.evaluate("x = int(input())")).ok
+        asked.clear()
+        line = asyncio.create_task(repl.evaluate("x = 0; input()", stop=(stop := Stop())))
+        await asked.wait()
+        stop.set()
+        assert (await line).error == "KeyboardInterrupt: stopped"
+        assert (await repl.evaluate("x")).data == 7
+
+
+def test_closing_stops_the_running_line(box):
+    repl = box.session(on_output=lambda text: threading.Thread(target=repl.close).start())
+    assert repl.evaluate("print(); time.sleep(60)").error == "KeyboardInterrupt: stopped"
+    with pytest.raises(SandboxError, match="closed"):
+        repl.evaluate("1")
+
+
+def test_a_parked_state_is_frozen(jail):
+    with jail.session() as repl:
+        repl.evaluate("x = 1")
+        for process in repl._state.process, *repl._state.spares:
+            wait_until(lambda process=process: stat_of(process.pid)[0] == "T")
+
+
+def test_a_lost_session_says_so_once(box):
+    with box.session() as repl:
+        repl.evaluate("x = 1")
+        for process in repl._state.process, *repl._state.spares:
+            os.kill(process.pid, signal.SIGKILL)
+            wait_until(process.has_ended)
+        assert "lost" in repl.evaluate("x").error
+        assert "NameError" in repl.evaluate("x").error
+
+
+def test_a_long_session_holds_two_processes():
+    with Sandbox() as box, box.session() as repl:
+        repl.evaluate("n = 0")
+        for _ in range(300):
+            repl.evaluate("n += 1")
+        assert repl.evaluate("n").data == 300
+        wait_until(lambda: len(processes_of(box)) == 6)  # with the keeper, the base state and its two spares
+
+
+def test_states_are_bounded_and_those_that_can_be_rebuilt_make_room():
+    with Sandbox(max_states=2, state_memory_mb=50) as box:
+        _, evictable = box.supervisor.advance({"op": "evaluate", "code": "1"}, evictable=True)
+        first, second, third = box.session(), box.session(), box.session()
+        assert first.evaluate("x = 1").ok and second.evaluate("x = 2").ok
+        with pytest.raises(StateLost):
+            box.supervisor.run({"op": "evaluate", "code": "1"}, evictable)
+        with pytest.raises(SandboxBusy):
+            third.evaluate("x = 3")
+        with pytest.raises(SandboxBusy):
+            first.evaluate("x = bytes(60 << 20)")
+        assert first.evaluate("x").data == 1
+        del second
+        assert third.evaluate("x = 3").ok
+
+
+def test_idle_states_are_dropped(box):
+    _, state = box.supervisor.advance({"op": "evaluate", "code": "1"}, evictable=True)
+    box.supervisor.room.drop_idle(60)
+    assert not state.closed
+    box.supervisor.room.drop_idle(0)
+    wait_until(state.process.has_ended)

@@ -1,0 +1,118 @@
+"""Seeded property tests of what crosses the wall."""
+
+import datetime
+from decimal import Decimal
+from fractions import Fraction
+
+import msgpack
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalbot.wire import data, frames
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+
+zones = st.none() | st.just(datetime.timezone(datetime.timedelta(hours=2), "mine")) | st.timezones()
+keys = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers() | st.integers(-(10**40), 10**40),
+    st.floats(allow_nan=False),
+    st.complex_numbers(allow_nan=False),
+    st.text(st.characters()),
+    st.binary(),
+    st.decimals(allow_nan=False),
+    st.fractions(),
+    st.dates(),
+    st.times(timezones=zones),
+    st.datetimes(timezones=zones),
+    st.timedeltas(),
+)
+plain = st.recursive(
+    keys,
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner, inner) | st.sets(keys) | st.dictionaries(keys | st.tuples(keys), inner)
+    ),
+    max_leaves=10,
+)
+
+
+def spelling(value):
+    """Equal only if the types, and such details as -0.0, a fold or a Decimal's zeros, are too."""
+    match value:
+        case list() | tuple():
+            return type(value), [spelling(item) for item in value]
+        case dict():
+            return dict, spelling(list(value.items()))
+        case set():
+            return set, sorted(map(repr, value))
+    return repr(value)
+
+
+@seeded
+@given(value=plain)
+def test_data_goes_in_and_comes_back(box, value):
+    assert spelling(box.evaluate("x", {"x": value}).data) == spelling(value)
+
+
+@pytest.mark.parametrize("value", [-(2**63), 2**63, 2**64, -(10**100_000), "\ud800"], ids=range(5))
+def test_edges(box, value):
+    assert box.evaluate("x", {"x": value}).data == value
+
+
+@seeded
+@given(value=plain, noise=st.binary(max_size=8), place=st.integers(0, 200))
+def test_damaged_data_is_data_or_an_error(value, noise, place):
+    encoded = data.encode(value)
+    try:
+        decoded = data.decode(encoded[:place] + noise + encoded[place + len(noise) :])
+    except data.DataError:
+        return
+    assert data.encode(decoded)
+
+
+@seeded
+@given(
+    body=st.binary(max_size=40)
+    | st.lists(st.none() | st.text() | st.sampled_from(["call", "input"])).map(msgpack.packb)
+)
+def test_any_bytes_are_a_message_or_an_error(body):
+    try:
+        kind, *details = frames.unpack_outward(body)
+    except frames.ProtocolError:
+        return
+    assert type(kind) is str and not any(isinstance(each, list | dict) for each in details)
+
+
+def marker(kind, count):
+    return msgpack.packb(msgpack.ExtType(data._CODES[kind], count.to_bytes(3)))
+
+
+HOSTILE = {
+    "deep": (marker(list, 1) * 100_000, "nested"),
+    "a count with nothing behind it": (marker(list, 2**24 - 1), "malformed"),
+    "too many values": (marker(list, 10**6) + b"\0" * 10**6, "malformed"),
+    "too many bytes": (b"\0" * (5 << 20), "too large"),
+    "colliding keys": (marker(set, 60_000) + b"".join(data.encode(n * (2**61 - 1)) for n in range(60_000)), "too slow"),
+    "a vast fraction": (marker(Fraction, 2) + data.encode(3**400_000) + data.encode(5**400_000), "too large"),
+    "a fraction as text": (marker(Fraction, 2) + data.encode("1e999999999") + b"\xc0", "malformed"),
+    "a decimal from a vast int": (marker(Decimal, 1) + data.encode(3**400_000), "malformed"),
+    "a path for a time zone": (marker(data.zoneinfo.ZoneInfo, 1) + data.encode("../../etc/passwd"), "time zone"),
+    "a msgpack timestamp": (msgpack.packb(msgpack.Timestamp(1)), "malformed"),
+}
+
+
+@pytest.mark.parametrize(("encoded", "error"), HOSTILE.values(), ids=HOSTILE)
+def test_hostile_data(encoded, error):
+    with pytest.raises(data.DataError, match=error):
+        data.decode(encoded)
+
+
+def test_a_value_that_repeats_itself_is_refused_before_it_is_spelt_out():
+    value = ["x"]
+    for _ in range(90):
+        value = [value, value]
+    for each in value, ["x" * 10**6] * 10**5:
+        with pytest.raises(data.DataError, match="too large"):
+            data.encode(each)
