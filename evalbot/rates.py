@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -13,23 +13,31 @@ MAX_KEYS = 10_000
 
 
 class Recent(Generic[K, V]):
-    """A mapping that forgets whatever was put in longest ago once it is full."""
+    """A mapping that forgets what was put in longest ago once its values weigh more than `capacity`."""
 
-    def __init__(self, capacity: int = MAX_KEYS) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int = MAX_KEYS, weigh: Callable[[V], int] = lambda _: 1) -> None:
+        self._room, self._weigh = capacity, weigh
         self._items: OrderedDict[K, V] = OrderedDict()
 
     def get(self, key: K, default: V) -> V:
         return self._items.get(key, default)
 
     def pop(self, key: K) -> V | None:
-        return self._items.pop(key, None)
+        if key not in self._items:
+            return None
+        value = self._items.pop(key)
+        self._room += self._weigh(value)
+        return value
 
     def put(self, key: K, value: V) -> None:
+        self.pop(key)
         self._items[key] = value
-        self._items.move_to_end(key)
-        if len(self._items) > self._capacity:
-            self._items.popitem(last=False)
+        self._room -= self._weigh(value)
+        while self._room < 0:
+            self.pop(next(iter(self._items)))
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._items)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -1,0 +1,119 @@
+"""A private chat on standard input and output: in a terminal, or through a pipe with one line for each reply."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+
+from evalbot.chat.bot import Bot
+from evalbot.chat.messages import Message, Platform, always
+
+PAGE_SIZE = 2000  # one screen of 80 by 25
+GREETING = "evalbot: try `> 1 + 1`, `@let x = 2` or `@help`. Ctrl-C stops an evaluation, and Ctrl-D leaves."
+HINT = "(That gets no reply. Start with `> ` to evaluate, or try `@help`.)"
+
+
+async def serve(bot: Bot, stopping: asyncio.Event) -> None:
+    """Answer each line before reading the next, until the input ends."""
+    converse = _in_terminal if os.isatty(0) and os.isatty(1) else _through_pipe
+    try:
+        await converse(bot, stopping)
+    except BrokenPipeError:
+        # As after `| head`. Python would try to flush the rest again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+async def _through_pipe(bot: Bot, stopping: asyncio.Event) -> None:
+    platform = Platform(escaped_newlines=True, rate_limited=False)
+    read = partial(_next_in_thread, _lines(bot.source_limit + 1))
+    while (line := await _unless_set(stopping, read)) is not None:
+        await _answer(bot, platform, line)
+
+
+async def _in_terminal(bot: Bot, stopping: asyncio.Event) -> None:
+    from prompt_toolkit import PromptSession  # a pipe should not wait for it
+
+    platform = Platform(multiline=True, escaped_newlines=True, rate_limited=False)
+    session: PromptSession[str] = PromptSession("you: ")
+
+    async def read() -> str | None:
+        try:
+            return await session.prompt_async(handle_sigint=False)
+        except KeyboardInterrupt:
+            return ""
+        except EOFError:
+            return None
+
+    interrupted = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
+    _write(GREETING)
+    while (line := await _unless_set(stopping, read)) is not None:
+        interrupted.clear()
+        if bot.wants(line, platform):
+            await _unless_set(interrupted, partial(_answer, bot, platform, line))
+            if interrupted.is_set():
+                _write(" Stopped.")
+        elif line.strip():
+            _write(HINT)
+
+
+async def _answer(bot: Bot, platform: Platform, line: str) -> None:
+    message = Message(
+        platform=platform,
+        text=line,
+        scope=("console",),
+        user="console",
+        name="console",
+        page_size=PAGE_SIZE,
+        private=True,
+        is_moderator=always,
+    )
+    if reply := await bot.handle(message):
+        _write(reply.text)
+
+
+def _write(line: str) -> None:
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()
+
+
+def _lines(longest: int) -> Iterator[str]:
+    """Standard input's lines, each cut to `longest` characters."""
+    with open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False) as source:
+        while line := source.readline(longest):
+            rest = line
+            while rest and not rest.endswith("\n"):
+                rest = source.readline(longest)
+            yield line.removesuffix("\n")
+
+
+async def _next_in_thread(lines: Iterator[str]) -> str | None:
+    """The event loop cannot wait on a plain file, and a pool's thread that waits on a pipe would prevent exit."""
+    outcome: Future[str | None] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            outcome.set_result(next(lines, None))
+        except OSError as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+async def _unless_set(event: asyncio.Event, work: Callable[[], Awaitable[str | None]]) -> str | None:
+    """What `work` gives, or None if `event` comes first, in which case it is cancelled."""
+    if event.is_set():
+        return None
+    working, waiting = asyncio.ensure_future(work()), asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait((working, waiting), return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        waiting.cancel()

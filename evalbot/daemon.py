@@ -1,0 +1,116 @@
+"""Runs the configured adapters side by side on one sandbox, until they end or a signal says to leave."""
+
+import asyncio
+import logging
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from importlib import import_module
+
+import msgspec
+
+from evalbot import AsyncSandbox, SandboxError
+from evalbot.adapters import console
+from evalbot.chat.bot import Bot
+from evalbot.config import Config
+from evalbot.definitions import Store
+from evalbot.logs import set_up_logging
+
+log = logging.getLogger(__name__)
+
+OK, FAILED, BAD_CONFIG, NO_SANDBOX = range(4)
+# What adapters get, beyond the time limit of what is running, to send their last replies and say goodbye.
+GOODBYE_SECONDS = 20
+
+Adapter = Callable[[asyncio.Event], Awaitable[None]]
+
+
+class CannotStart(Exception):
+    """A setting that could be tried only by starting."""
+
+
+def run(config: Config) -> int:
+    """The whole life of the process. Returns its exit status."""
+    set_up_logging(config.log_level, config.secrets())
+    raise_descriptor_limit()
+    try:
+        return asyncio.run(_serve(config))
+    except CannotStart as error:
+        log.error("%s", error)
+        return BAD_CONFIG
+    except SandboxError as error:
+        log.error("no sandbox can be built here: %s (`evalbot doctor` says more)", error)
+        return NO_SANDBOX
+
+
+def raise_descriptor_limit() -> None:
+    """Each state and connection takes descriptors, and the usual soft limit of 1,024 is only there for select()."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+async def _serve(config: Config) -> int:
+    stopping, hurrying = asyncio.Event(), asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (hurrying if stopping.is_set() else stopping).set()
+        )
+    async with AsyncExitStack() as resources:
+        box, store = await _open(config, resources)
+        bot = Bot(box, store, config.chat)
+        adapters = _adapters(config, box, bot)
+        working = asyncio.gather(*(_watch(name, adapter, stopping) for name, adapter in adapters.items()))
+        await _first_of(working, stopping)
+        if not stopping.is_set():
+            return OK if all(working.result()) else FAILED
+        log.info("finishing what is running, then leaving")
+        bot.wind_down()
+        await _first_of(working, hurrying, box.settings.time_limit + GOODBYE_SECONDS)
+        working.cancel()
+        await asyncio.gather(working, return_exceptions=True)
+        return OK
+
+
+async def _open(config: Config, resources: AsyncExitStack) -> tuple[AsyncSandbox, Store]:
+    try:
+        box = await resources.enter_async_context(AsyncSandbox(**msgspec.to_builtins(config.sandbox)))
+    except ValueError as error:
+        raise CannotStart(f"sandbox: {error}") from None
+    try:
+        store = Store(box.sync, config.definitions, config.definition_limits)
+    except OSError as error:
+        raise CannotStart(f"definitions: cannot use the folder {config.definitions}: {error.strerror}") from None
+    resources.callback(store.close)
+    return box, store
+
+
+def _adapters(config: Config, box: AsyncSandbox, bot: Bot) -> dict[str, Adapter]:
+    """By the names that the log gives them. Their libraries are large, so only those in use are imported."""
+
+    def adapter(kind: str, *arguments: object) -> Adapter:
+        return lambda stopping: import_module(f"evalbot.adapters.{kind}.adapter").serve(*arguments, stopping)
+
+    adapters = {f"irc ({network.network})": adapter("irc", network, bot) for network in config.irc}
+    if config.telegram:
+        adapters["telegram"] = adapter("telegram", config.telegram, bot)
+    if config.web:
+        adapters["web"] = adapter("web", config.web, box)
+    return adapters or {"console": partial(console.serve, bot)}
+
+
+async def _watch(name: str, adapter: Adapter, stopping: asyncio.Event) -> bool:
+    """Whether the adapter ended well. Its failure is its own: the others go on."""
+    try:
+        await adapter(stopping)
+    except Exception as error:
+        log.error("%s has stopped: %s", name, str(error) or repr(error), exc_info=log.isEnabledFor(logging.DEBUG))
+        return False
+    return True
+
+
+async def _first_of(work: asyncio.Future[list[bool]], event: asyncio.Event, seconds: float | None = None) -> None:
+    waiting = asyncio.ensure_future(event.wait())
+    await asyncio.wait((work, waiting), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    waiting.cancel()
