@@ -36,10 +36,10 @@ class Change(NamedTuple):
 
 
 def inspect(
-    rules: Rules, code: str, author: str, owner: str, repair: bool, stop: Stop | None
+    rules: Rules, code: str, reading: dict[str, bool], author: str, owner: str, stop: Stop | None
 ) -> tuple[Result, Entry | None]:
     """Draft an entry. This asks the base state, so no earlier definition can change the text or hide its names."""
-    result = rules.supervisor.run({"op": "inspect", "code": normalized(code), "repair": repair}, stop=stop)
+    result = rules.supervisor.run({"op": "inspect", "code": normalized(code), **reading}, stop=stop)
     answer = answer_of(result)
     if not result.ok:
         return result, None
@@ -53,9 +53,10 @@ def define(rules: Rules, view: View, draft: Entry, read_as: str | None, room: fl
     old = view.loaded
     if old.failure:
         return Change(Outcome(old.failure))
-    _fit(view.document, draft, room)  # before it runs, and again once its names are known
-    request = {"op": "define", "code": draft.code, "seed": draft.seed, "guards": rules.chat, "read_as": read_as}
+    number = _fit(view.document, draft, room).document.last_number  # now, and again once its names are known
+    request = {"op": "define", "code": draft.code, "number": number, "seed": draft.seed, "guards": rules.chat}
     result, state = rules.supervisor.advance(request, old.state, evictable=rules.chat, stop=stop)
+    result.read_as = read_as
     if state is None:
         return Change(Outcome(result))
     try:

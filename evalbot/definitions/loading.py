@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from evalbot.definitions.format import as_names
 from evalbot.definitions.outcomes import Entry, Skipped
 from evalbot.sandbox.result import Result
+from evalbot.wire.progress import FINISHED, STARTED
 
 if TYPE_CHECKING:
-    from evalbot.sandbox.supervisor import State, Supervisor
+    from evalbot.sandbox.state import State
+    from evalbot.sandbox.supervisor import Supervisor
 
 BATCH_CHARACTERS = 1_000_000  # with PIECE_CHARACTERS, keeps a request under the 16 MB that the jail accepts
 PIECE_CHARACTERS = 3_500_000
@@ -143,8 +145,8 @@ class _Loader:
 
     def _record(self, batch: list[Entry], result: Result) -> None:
         answer = answer_of(result)
-        found = answer.get("found")
-        done = batch[: max(1, result.output.count("."))]
+        count, found = answer.get("done"), answer.get("found")
+        done = batch[: max(1, count)] if isinstance(count, int) else batch[: max(1, result.output.count(STARTED))]
         found = iter(found if isinstance(found, list) else ())
         for entry in done:
             bind(self.names, entry, as_names(next(found, None)) if entry.edited else entry.binds)
@@ -158,14 +160,14 @@ class _Loader:
 
     def _blame(self, batch: list[Entry], result: Result) -> Result | None:
         """Narrow down a failed batch. Whatever the child printed, the next one is smaller or starts later."""
-        started = min(result.output.count("."), len(batch))
+        started = min(result.output.count(STARTED), len(batch))
         culprit = self._next + max(0, started - 1)
         if result.status == "crashed" and self._last_crash < culprit:
             self._last_crash = culprit  # once more, as it may have been killed from outside
         elif not started:
             after = f" after {self._entries[self._next - 1].label}" if self._next else ""
             return Result(result.status, error=f"the definitions cannot be loaded{after}: {_reason(result)}")
-        elif result.output.endswith("!") and started > 1:  # all ran, but left a state that is not fit to keep
+        elif result.output.endswith(FINISHED) and started > 1:  # all ran, but left a state that is not fit to keep
             self._suspect, self._width = None, started // 2
         else:
             self._suspect = culprit, result
@@ -177,8 +179,8 @@ class _Loader:
             return Result(result.status, error=result.error, traceback=result.traceback)
         names = {*entry.binds, *entry.deletes}
         if entry.edited and len(entry.code) <= PIECE_CHARACTERS and self.seconds < float("inf"):
-            answer = answer_of(self._rules.supervisor.run({"op": "inspect", "text": entry.code}))
-            names.update(as_names(answer.get("binds")), as_names(answer.get("deletes")))
+            answer = answer_of(self._rules.supervisor.run({"op": "would_bind", "text": entry.code}))
+            names.update(as_names(answer.get("names")))
         self._to_drop |= names
         for name in names:
             self.names.pop(name, None)

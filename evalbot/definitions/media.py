@@ -113,10 +113,10 @@ class Memory:
         self._lock = threading.Lock()
 
     def stamp(self) -> Stamp:
-        return self._content[0]
+        return self.read(-1)[0]
 
     def read(self, limit: int) -> tuple[Stamp, bytes]:
-        return self._content
+        return (EMPTY, b"") if self._closed else self._content
 
     def locked(self) -> threading.Lock:
         return self._lock
@@ -130,9 +130,8 @@ class Memory:
         return self.stamp()
 
     def close(self) -> None:
-        """Empty it for good, so that a definition that is still running cannot fill it again."""
-        with self._lock:
-            self._content, self._closed = (EMPTY, b""), True
+        """Empty it for good, so that a definition that is still running cannot fill it again. Never waits."""
+        self._closed = True
 
 
 def size_of(stamp: Stamp) -> int:

@@ -20,7 +20,7 @@ from evalbot.sandbox.result import Result
 
 if TYPE_CHECKING:
     from evalbot import Sandbox, Stop
-    from evalbot.sandbox.supervisor import State
+    from evalbot.sandbox.state import State
 
 MB = 2**20
 ATTEMPTS = 4  # a state can be evicted, or an editor can save, between any two steps; but not time after time
@@ -134,10 +134,18 @@ class Scope:
                 self._lock.release()
 
     def define(
-        self, code: str, *, author: str = "", owner: str = "", repair: bool = False, stop: Stop | None = None
+        self,
+        code: str,
+        *,
+        author: str = "",
+        owner: str = "",
+        repair: bool = False,
+        escaped_newlines: bool = False,
+        stop: Stop | None = None,
     ) -> Outcome:
         """Run `code` and, only if it succeeds, keep it. It is on disk when this returns `ok`."""
-        inspected, draft = changes.inspect(self._rules, code, author, owner, repair, stop)
+        reading = {"repair": repair, "escaped_newlines": escaped_newlines}
+        inspected, draft = changes.inspect(self._rules, code, reading, author, owner, stop)
         if draft is None:
             return Outcome(inspected)
         room = self._keeper.file_mb * MB

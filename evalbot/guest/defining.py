@@ -1,0 +1,137 @@
+"""The ops behind definitions. The trusted side, in evalbot/definitions/, believes none of their answers."""
+
+from __future__ import annotations
+
+import sys
+from _ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
+from itertools import islice
+from time import monotonic
+
+from evalbot.guest.bindings import deleted_by, stored_by, users_of
+from evalbot.guest.forbidden import Rejected
+from evalbot.guest.whitelist import load
+from evalbot.wire.progress import FINISHED, STARTED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+
+    from evalbot.guest.interpreter import Interpreter, Message
+
+_STORED = "<definitions>"  # one name for all and no source, so that 5,000 entries leave a state that forks quickly
+_ABSENT = object()
+
+
+def _inspect(interpreter: Interpreter, request: Message) -> Message:
+    """The code as it will be stored, and the names that it spells out. Nothing runs."""
+    source = interpreter.read(request)
+    if not interpreter.parse(source).body:
+        raise Rejected("there is nothing to define")
+    code = _compile(interpreter, source, "<input>")
+    return {"status": "ok", "data": {"code": source, "binds": stored_by(code), "deletes": deleted_by(code)}}
+
+
+def _would_bind(interpreter: Interpreter, request: Message) -> Message:
+    """The names of an entry that does not load. It is only compiled, so the policy need not pass it."""
+    code = compile(request["text"], _STORED, "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+    return {"status": "ok", "data": {"names": stored_by(code) + deleted_by(code)}}
+
+
+def _define(interpreter: Interpreter, request: Message) -> Message:
+    source, filename, namespace = request["code"], f"<entry {request['number']}>", interpreter.namespace
+    code = _compile(interpreter, source, filename)
+    watch = None
+    if request["guards"]:
+        from evalbot.guest.courtesy import Watch
+
+        watch = Watch(interpreter)
+    before = namespace.copy()
+    _seed(request["seed"], source)
+    interpreter.sources[filename] = source
+    started = monotonic()
+    interpreter.execute((code, None))
+    seconds = monotonic() - started
+    del interpreter.sources[filename]
+    bound = [name for name, value in namespace.items() if before.get(name, _ABSENT) is not value and _is_name(name)]
+    if watch:
+        watch.check(code, bound)
+    absent = [name for name in (*before, *stored_by(code)) if name not in namespace and _is_name(name)]
+    return {"status": "ok", "data": {"bound": bound, "absent": absent, "seconds": seconds}}
+
+
+def _load(interpreter: Interpreter, request: Message) -> Message:
+    """Run steps until they are done or it is time to pause. Only progress is printed."""
+    namespace, output = interpreter.namespace, sys.stdout
+    for name in request["drop"]:
+        namespace.pop(name, None)
+    pause = monotonic() + request["pause"]
+    done, found = 0, []
+    report = output.write
+    output.write = len  # type: ignore[method-assign]  # silences even code that keeps hold of the stream
+    for source, line, seed, edited in request["steps"]:
+        report(STARTED)
+        if seed is None:
+            code = _compile_in_place(interpreter, source, request["file"], line)
+        else:
+            code = _compile(interpreter, source, _STORED)
+        _seed(seed, source)
+        count = len(namespace)
+        interpreter.execute((code, None))
+        if edited:
+            added = [*islice(reversed(namespace), max(0, len(namespace) - count))]
+            found.append([*filter(_is_name, stored_by(code) + added[::-1])])
+        done += 1
+        if monotonic() > pause:
+            break
+    del output.write
+    report(FINISHED)
+    return {"status": "ok", "data": {"done": done, "found": found, "present": [*filter(_is_name, namespace)]}}
+
+
+def _users(interpreter: Interpreter, request: Message) -> Message:
+    return {"status": "ok", "data": {"users": users_of(request["name"], interpreter.namespace)}}
+
+
+def _compile(interpreter: Interpreter, source: str, filename: str) -> CodeType:
+    code, _ = interpreter.compiler.compile_statements(source, filename)
+    assert code
+    return code
+
+
+def _compile_in_place(interpreter: Interpreter, source: str, filename: str, line: int) -> CodeType:
+    """Hand-written code, whose tracebacks show the file's own lines."""
+    earlier = interpreter.sources.get(filename, "")
+    interpreter.sources[filename] = earlier + "\n" * (line - 1 - earlier.count("\n")) + source
+    return _compile(interpreter, "\n" * (line - 1) + source, filename)
+
+
+def _seed(seed: int | None, source: str) -> None:
+    """Seed the libraries' global generators, or with None draw them afresh. Stored values depend on exactly this."""
+    modules = sys.modules
+    if seed is not None:
+        if "random" not in modules:
+            load("random")
+        # numpy imports its generator on first use, which would be too late.
+        if "random" in source and ("numpy" in modules or "import numpy" in source or "from numpy" in source):
+            try:
+                load("numpy.random")
+            except ImportError:
+                pass
+    for name in "random", "numpy.random", "sympy.core.random":
+        if name in modules:
+            modules[name].seed(seed)
+
+
+def _is_name(name: object) -> bool:
+    """Python binds __doc__ unasked, and a hostile entry can put any key into its namespace."""
+    return type(name) is str and name not in ("__doc__", "__warningregistry__")
+
+
+OPS: dict[str, Callable[[Interpreter, Message], Message]] = {
+    "inspect": _inspect,
+    "would_bind": _would_bind,
+    "define": _define,
+    "load": _load,
+    "users": _users,
+}
