@@ -38,8 +38,8 @@ def _enclosures(entities: Sequence[MessageEntity]) -> Iterator[_Span]:
         start, end = entity.offset, entity.offset + entity.length
         if entity.type == "code":
             yield _Span(start, end, "`", "`")
-        elif entity.type == "pre":
-            yield _Span(start, end, "```\n", "\n```")
+        elif entity.type == "pre":  # what a client took for the language may be the first line of code
+            yield _Span(start, end, f"```{entity.language or ''}\n", "\n```")
         elif entity.type == "text_link":  # f[0](x)
             yield _Span(start, end, "[", f"]({entity.url})")
         elif entity.type in QUOTES and start:  # one at the start is the caller's to judge

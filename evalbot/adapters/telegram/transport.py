@@ -72,6 +72,6 @@ class Transport(BaseRequest):
             raise TokenRejected
         if response.status == HTTPStatus.NOT_FOUND:  # which the library would take for a bad token
             raise NetworkError("404 Not Found. Check telegram.api_url")
-        if response.status != HTTPStatus.OK and response.content_type != "application/json":
-            raise NetworkError(f"HTTP status {response.status}")  # a proxy's page
-        return response.status, body.replace(secret.encode(), b"[secret]") if not response.ok else body
+        if not body.lstrip().startswith(b"{"):  # a proxy's page, which the library would log whole
+            raise NetworkError(f"HTTP status {response.status}, and not from a Bot API")
+        return response.status, body.replace(secret.encode(), b"[secret]")
