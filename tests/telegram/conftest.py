@@ -12,8 +12,8 @@ OPERATOR = 99  # in the shared daemon's `admins`
 @pytest.fixture(scope="package")
 def shared(tmp_path_factory):
     """One daemon for all the tests that do it no harm."""
-    settings = {"telegram": {"admins": [OPERATOR]}, "sandbox": {"time_limit": 20}}
-    with StandIn() as standin, Daemon(standin, tmp_path_factory.mktemp("telegram"), **settings) as daemon:
+    folder = tmp_path_factory.mktemp("telegram")
+    with StandIn() as standin, Daemon(standin, folder, telegram={"admins": [OPERATOR]}) as daemon:
         yield standin, daemon.connected(), itertools.count(1)
 
 

@@ -40,6 +40,12 @@ def test_markers_are_put_back(telegram, chat, text, marked, answer):
     assert telegram.ask(text, chat, entities=[entity(kind, text, part) for kind, part in marked]) == answer
 
 
+@pytest.mark.parametrize(("language", "code"), [("python", "x = 5\nx**2"), ("Python", "5**2"), ("x=5", "x**2")])
+def test_a_block_s_language_is_dropped_unless_it_is_code(telegram, chat, language, code):
+    text = f"/eval {code}"
+    assert telegram.ask(text, chat, entities=[entity("pre", text, code, language=language)]) == "25"
+
+
 def test_a_call_that_became_a_link_is_an_error_and_not_another_name(telegram, chat):
     text = "/eval f0 = 5; f0"
     link = {"type": "text_link", "offset": len(text) - 1, "length": 1, "url": "http://x.id/"}

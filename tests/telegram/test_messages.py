@@ -222,10 +222,12 @@ def test_long_output_is_paged_within_the_limit_with_nothing_lost(telegram):
     assert "".join(pages).count("🙂") == 5000
 
 
-def test_a_slow_evaluation_holds_up_nobody_else(telegram, chat):
-    slow = telegram.say("> time.sleep(15)", chat, user(7))
-    assert telegram.ask("> 1+1", chat) == "2"
-    assert not telegram.answers_to(slow)
+def test_a_slow_evaluation_holds_up_nobody_else(standin, start):
+    daemon = start(sandbox={"time_limit": 60})
+    slow = standin.say("> time.sleep(59)", supergroup(1), user(2))
+    assert standin.ask("> 1+1", supergroup(1)) == "2"
+    assert not standin.answers_to(slow)
+    daemon.process.kill()  # SIGTERM would wait for it
 
 
 def test_a_guest_cannot_find_the_token(standin, start):

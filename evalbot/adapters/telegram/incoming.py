@@ -36,7 +36,9 @@ def read(message: telegram.Message, admins: Collection[int], *, edited: bool) ->
     if not quote and (command := _COMMAND.match(text)):
         if command["bot"] and command["bot"].lower() != message.get_bot().username.lower():
             return None
-        text = _without_address(text)
+        # Clients send /start when a chat with the bot is opened.
+        greeting = command["name"] == "start" and (private or command["bot"])
+        text = "/help" if greeting else _without_address(text)
 
     async def is_moderator() -> bool:
         # An anonymous admin posts as the group itself, and a private chat has its user's id.
