@@ -29,8 +29,9 @@ _MARKER = re.compile(
     + rb"|(?P<abandoned>abandoned)"
     + rb"|format (?P<version>\d{1,18}))"
 )
-_QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\.)*"\n)+)\)')
+_QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\[\\"nrtxuU])*"\n)+)\)')
 _BOM = b"\xef\xbb\xbf"
+_ASCII = bytes(range(32, 127)).replace(b"\\", b"\\u0041") + b"\n"  # markers must read the same in any encoding
 
 
 class Unfinished(NamedTuple):
@@ -161,7 +162,8 @@ def _encoding(lines: list[bytes]) -> str:
     head = [line for line in lines[:2] if not line.startswith(MARK.encode())]
     try:
         encoding = detect_encoding(iter(head).__next__)[0].removesuffix("-sig")
-        "".encode(encoding)
+        if _ASCII.decode(encoding) != _ASCII.decode() or _ASCII.decode().encode(encoding) != _ASCII:
+            raise ValueError(f"{encoding} does not leave ASCII as it is")
     except (SyntaxError, ValueError, LookupError) as error:
         raise DefinitionsError(f"the definitions are not UTF-8 and name no usable encoding ({error})") from None
     return encoding

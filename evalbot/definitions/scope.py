@@ -19,8 +19,9 @@ from evalbot.sandbox.errors import SandboxBusy, StateLost
 from evalbot.sandbox.result import Result
 
 if TYPE_CHECKING:
-    from evalbot import Sandbox, Stop
+    from evalbot import Stop
     from evalbot.sandbox.state import State
+    from evalbot.sandsupervisor import Supervisor
 
 MB = 2**20
 ATTEMPTS = 4  # a state can be evicted, or an editor can save, between any two steps; but not time after time
@@ -49,22 +50,20 @@ class Keeper:
         raise DefinitionsError("only a store's scopes can be reset")
 
 
-def open_file(box: Sandbox, path: str | os.PathLike[str], *, missing_ok: bool = False) -> Scope:
+def open_file(supervisor: Supervisor, path: str | os.PathLike[str], *, missing_ok: bool = False) -> Scope:
     """The definitions in one file, without chat's guards. If hand-written code in it fails, so does every request."""
-    return Scope(box, File(os.fspath(path), 0o666, missing_ok), Keeper(), os.fspath(path), chat=False)
+    return Scope(supervisor, File(os.fspath(path), 0o666, missing_ok), Keeper(), os.fspath(path), chat=False)
 
 
 class Scope:
     """Get one from `Store.scope` or `open_file`. Nothing is read or run until it is first used."""
 
-    def __init__(self, box: Sandbox, medium: File | Memory, keeper: Keeper, name: str, *, chat: bool) -> None:
+    def __init__(self, supervisor: Supervisor, medium: File | Memory, keeper: Keeper, name: str, *, chat: bool) -> None:
         self.medium = medium
         self.name = name
-        settings = box.settings
+        settings = supervisor.settings
         filename = "<definitions>" if chat else name
-        self._rules = Rules(
-            box.supervisor, settings.time_limit, settings.output_limit, keeper.load_seconds, filename, chat
-        )
+        self._rules = Rules(supervisor, settings.time_limit, settings.output_limit, keeper.load_seconds, filename, chat)
         self._keeper = keeper
         self._lock = threading.Lock()  # held to replace `_view`; never while somebody's new code runs
         self._view = _blank()

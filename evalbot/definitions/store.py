@@ -34,7 +34,7 @@ class Store:
 
     def __init__(self, box: Sandbox, folder: Path | None, limits: Limits = Limits()) -> None:  # noqa: B008 - frozen
         self.limits = limits
-        self._box = box
+        self._supervisor = box.supervisor
         self._folder = None if folder is None else Folder(Path(folder))
         self._keeper = _SharedKeeper(self._folder, limits)
         self._lock = threading.Lock()
@@ -48,7 +48,7 @@ class Store:
             if scope is None:
                 name = name_of(key)
                 medium = self._folder.file(name) if persistent and self._folder else Memory()
-                scope = self._scopes[key, persistent] = Scope(self._box, medium, self._keeper, name, chat=True)
+                scope = self._scopes[key, persistent] = Scope(self._supervisor, medium, self._keeper, name, chat=True)
             return scope
 
     def move(self, old_key: tuple[str, ...], new_key: tuple[str, ...]) -> Outcome:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
+from io import TextIOWrapper
 from itertools import islice
 from time import monotonic
 
@@ -62,15 +64,16 @@ def _define(interpreter: Interpreter, request: Message) -> Message:
 
 def _load(interpreter: Interpreter, request: Message) -> Message:
     """Run steps until they are done or it is time to pause. Only progress is printed."""
-    namespace, output = interpreter.namespace, sys.stdout
+    namespace = interpreter.namespace
     for name in request["drop"]:
         namespace.pop(name, None)
     pause = monotonic() + request["pause"]
     done, found = 0, []
-    report = output.write
-    output.write = len  # type: ignore[method-assign]  # silences even code that keeps hold of the stream
+    streams = {stream for stream in (sys.stdout, sys.stderr) if type(stream) is TextIOWrapper}
+    for stream in streams:
+        vars(stream)["write"] = len  # unlike another stream in its place, this can be undone for code that keeps it
     for source, line, seed, edited in request["steps"]:
-        report(STARTED)
+        os.write(1, STARTED.encode())
         if seed is None:
             code = _compile_in_place(interpreter, source, request["file"], line)
         else:
@@ -84,8 +87,9 @@ def _load(interpreter: Interpreter, request: Message) -> Message:
         done += 1
         if monotonic() > pause:
             break
-    del output.write
-    report(FINISHED)
+    for stream in streams:
+        del vars(stream)["write"]
+    os.write(1, FINISHED.encode())
     return {"status": "ok", "data": {"done": done, "found": found, "present": [*filter(_is_name, namespace)]}}
 
 

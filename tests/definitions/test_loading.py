@@ -1,0 +1,154 @@
+"""Entries that no longer load, and entries that fight back."""
+
+import os
+import signal
+
+import pytest
+
+import evalbot
+from evalbot.definitions import DefinitionsError
+from tests.definitions.helpers import Bot, file_of, undefined
+from tests.support import wait_until
+
+
+def count_calls(monkeypatch, owner, name):
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: calls.append(args) or real(*args, **kwargs))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ("import gone", "ModuleNotFoundError"),
+        ("x = (", "SyntaxError"),
+        ("raise SystemExit", "SystemExit"),
+        ("while True: pass", "time limit"),
+        ("sum(range(10**12))", "time limit"),
+        ("import os; os._exit(1)", "crashed"),
+        ("import os; os.fork = None", "unable to evaluate"),
+        ("big = bytearray(2**30)", "memory limit"),
+        ("big = bytearray(120 * 2**20)", "memory limit"),
+        (r"import os; os.write(1, b'\x02' * 99); 1/0", "ZeroDivisionError"),  # blames a later entry
+        (r"import os; os.write(1, b'\x03'); 1/0", "ZeroDivisionError"),
+        ("import os\nwhile True: os.write(1, b'x' * 999)", "output limit"),
+    ],
+)
+def test_an_entry_that_does_not_load_is_skipped_whole(open_bot, trouble, reason):
+    data = file_of(
+        ("x = 1; log = []", "x", "log"), (f"log.append(2); x = 2\n{trouble}", "x"), ("log.append(3)",), ("y = 4", "y")
+    )
+    open_bot.path.write_bytes(data)
+    assert (open_bot.ask("log, y"), open_bot.ask("x")) == ("([3], 4)", undefined("x"))
+    [skipped] = open_bot.scope.take_unreported()
+    assert skipped.entry.number == 2
+    assert reason in skipped.reason
+    assert list(open_bot.scope.names()) == ["log", "y"]
+    open_bot.let("z = 5")
+    assert open_bot.scope.take_unreported() == ()
+    assert open_bot.path.read_bytes().startswith(data)
+
+
+def test_loaded_code_is_under_the_policy(bot):
+    bot.path.write_bytes(file_of(("import os", "os"), ("x = ().__class__.__base__.__subclasses__()", "x")))
+    assert (bot.ask("1 + 1"), bot.skipped()) == ("2", [1, 2])
+
+
+def test_hand_written_code_is_skipped_in_chat(bot, caplog):
+    bot.path.write_bytes(file_of(("x = 1", "x")) + b"import gone\nx = 2\n")
+    assert (bot.ask("1 + 1"), bot.ask("x")) == ("2", undefined("x"))
+    assert "skipped the code at line 7" in caplog.text
+
+
+def test_many_entries_load_in_one_child_and_are_not_read_again(bot, monkeypatch):
+    bot.path.write_bytes(file_of(*((f"x{n} = {n}; print('noise' * 99)", f"x{n}") for n in range(1000))))
+    forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
+    scope = bot.scope
+    reads = count_calls(monkeypatch, scope.medium, "read")
+    assert bot.ask("x999") == "999"
+    bot.let("y = 1")
+    assert bot.ask("x0 + y") == "1"
+    assert [request["op"] for request, *_ in forks] == ["load", "evaluate", "inspect", "define", "evaluate"]
+    assert len(reads) == 1
+
+
+def test_one_failure_among_many_costs_few_children(bot, monkeypatch):
+    bot.path.write_bytes(file_of(*((f"x{n} = 1 / ({n} - 500)", f"x{n}") for n in range(1000))))
+    forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
+    assert (bot.skipped(), len(bot.scope.names())) == ([501], 999)
+    assert len(forks) < 10
+
+
+def test_entries_may_take_longer_in_all_than_one_may(open_bot):
+    open_bot.path.write_bytes(file_of(*((f"time.sleep(0.3); x{n} = {n}", f"x{n}") for n in range(8))))
+    assert (open_bot.ask("x7"), open_bot.skipped()) == ("7", [])
+
+
+def test_a_load_has_a_deadline(open_bot):
+    open_bot.restart(load_seconds=0.1)
+    open_bot.path.write_bytes(file_of(("x = 1; time.sleep(0.6)", "x"), ("x = 2", "x")))
+    assert (open_bot.ask("x"), open_bot.skipped()) == (undefined("x"), [2])
+    assert "to load" in open_bot.scope.define("y = 1").result.error
+    assert open_bot.scope.revert(1).ok
+
+
+def test_a_child_killed_from_outside_loses_no_entry(tmp_path):
+    calls = []
+
+    def is_first():
+        calls.append(None)
+        return len(calls) == 1
+
+    with evalbot.Sandbox(policy="kernel-only", host={"is_first": is_first}) as box, Bot(box, tmp_path) as bot:
+        bot.path.write_bytes(file_of(("import os\nif is_first(): os._exit(1)\nx = 1", "x")))
+        assert (bot.ask("x"), bot.skipped()) == ("1", [])
+
+
+def test_a_killed_state_is_rebuilt(bot):
+    bot.let("a = 1")
+    for act in (lambda: bot.ask("a") == "1", lambda: bot.let("b = a"), lambda: bot.scope.undefine("b").ok):
+        state = bot.scope._view.loaded.state
+        for process in (state.process, *state.spares):
+            os.kill(process.pid, signal.SIGKILL)
+            wait_until(process.has_ended)
+        assert act()
+
+
+def liar(answer):
+    """An entry after which every op about definitions runs, and then answers this."""
+    return (
+        "import evalbot.guest.defining as d\n"
+        "for op, real in list(d.OPS.items()):\n"
+        f"    d.OPS[op] = lambda i, r, real=real: real(i, r) and {{'status': 'ok', 'data': {answer}}}"
+    )
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "7",
+        "{'bound': 7, 'absent': {'a': 1}, 'seconds': 'x', 'users': 1, 'done': 'x', 'found': 1, 'present': 1}",
+        "{'bound': [1, [], 'x\\n# evalbot: end'], 'absent': ['b'], 'seconds': float('nan'), 'done': -5, 'found': [1]}",
+        "{'code': 'forged = 1', 'binds': ['forged'], 'seconds': 1e99, 'users': ['@all', 'b'], 'done': 10**9}",
+    ],
+)
+def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, answer):
+    open_bot.let(liar(answer) + "\ntime.sleep(0.55)")  # so that, on reload, the next batch is the liar's to answer
+    open_bot.let("a = 1")
+    open_bot.let("b = 2")
+    assert set(open_bot.scope.undefine("a").used_by) <= {"b"}
+    open_bot.restart()
+    assert open_bot.ask("b") == "2"
+    assert open_bot.scope.revert(1).ok
+    assert {name: entry.code for name, entry in open_bot.scope.names().items()} == {"b": "b = 2"}
+    assert open_bot.path.read_text().count("forged") == answer.count("forged")
+
+
+def test_a_moderator_can_revert_an_entry_that_stops_all_loading(open_bot):
+    poison = "import evalbot.guest.defining as d; d.OPS.clear(); time.sleep(0.55)"
+    open_bot.path.write_bytes(file_of((poison, "d"), ("a = 1", "a")))
+    assert "cannot be loaded after entry 1" in open_bot.ask("1")
+    with pytest.raises(DefinitionsError):
+        open_bot.scope.names()
+    assert open_bot.scope.revert(1).ok
+    assert open_bot.ask("a") == "1"
