@@ -1,0 +1,37 @@
+"""Names that one run holds at a time.
+
+A claim is an abstract socket: it needs no file, and the kernel lets go of it however its holder dies.
+"""
+
+import errno
+from _socket import AF_UNIX, SOCK_DGRAM, socket
+
+
+def _address(name: str) -> str:
+    return f"\0evalbot-jail/{name}"
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._held: dict[str, socket] = {}
+        self._probe = socket(AF_UNIX, SOCK_DGRAM)
+
+    def take(self, name: str) -> bool:
+        if name not in self._held:
+            claim = socket(AF_UNIX, SOCK_DGRAM)
+            try:
+                claim.bind(_address(name))
+            except OSError as error:
+                claim.close()
+                if error.errno == errno.EADDRINUSE:
+                    return False
+                raise
+            self._held[name] = claim
+        return True
+
+    def held_by_another(self, name: str) -> bool:
+        return name not in self._held and self._probe.connect_ex(_address(name)) == 0
+
+    def release(self) -> None:
+        while self._held:
+            self._held.popitem()[1].close()

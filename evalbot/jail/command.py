@@ -1,0 +1,89 @@
+"""The last steps before the program: give everything up, then start it."""
+
+from __future__ import annotations
+
+import _signal
+import ctypes
+import errno
+import os
+import resource
+
+from evalbot.jail.outcome import CANNOT_RUN, NOT_FOUND, Outcome
+from evalbot.jail.settings import UNLIMITED
+from evalbot.kernel import command_rules, libc, own_sockets, privileges
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from evalbot.jail.settings import Settings
+    from evalbot.kernel.seccomp import Filter
+
+_LAST_DESCRIPTOR = 2**31 - 1
+
+
+def start(settings: Settings, filters: list[Filter], answer: int) -> Outcome:
+    """Returns only if the program cannot be started. Any other failure raises, so nothing runs half confined."""
+    privileges.volunteer_for_oom_killer()
+    privileges.become(privileges.NOBODY, privileges.NOBODY)
+    privileges.drop()
+    if own_sockets.can_scope():
+        own_sockets.allow_only()
+    os.closerange(3, answer)
+    os.closerange(answer + 1, _LAST_DESCRIPTOR)
+    _reset_signals()
+    _set_limits(settings)
+    for rules in filters:
+        rules.load()
+    return _execute(settings)
+
+
+def compile_filters() -> list[Filter]:
+    return command_rules.filters(local_sockets=own_sockets.can_scope())
+
+
+def _reset_signals() -> None:
+    """Python ignores these two, and the front has blocked others. A program would inherit both."""
+    for number in _signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGXCPU, _signal.SIGINT:
+        _signal.signal(number, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
+
+
+def _set_limits(settings: Settings) -> None:
+    for which, value in {
+        resource.RLIMIT_NPROC: settings.processes,  # counted by uid, and no other run has this one
+        resource.RLIMIT_CORE: settings.core_size,
+        resource.RLIMIT_FSIZE: settings.file_size,
+        resource.RLIMIT_RSS: settings.memory,  # only for `ulimit -m` to show: the meter enforces it
+        resource.RLIMIT_NOFILE: settings.open_files,
+        resource.RLIMIT_STACK: settings.stack_size,
+        resource.RLIMIT_CPU: settings.cpu_time,  # of one process; the meter adds them up
+    }.items():
+        _, hard = resource.getrlimit(which)
+        if value == UNLIMITED:
+            resource.setrlimit(which, (hard, hard))
+        elif which == resource.RLIMIT_CPU and not 0 <= hard <= value:
+            resource.setrlimit(which, (value, value + 1))  # SIGXCPU comes first, and says why the process died
+        else:
+            privileges.limit(which, value)
+
+
+def _execute(settings: Settings) -> Outcome:
+    """By libc, as os.execvpe imports a module, and the interpreter's library may be out of reach by now."""
+    os.putenv("PATH", settings.environment["PATH"])
+    name = settings.command[0]
+    variables = [f"{key}={value}" for key, value in settings.environment.items()]
+    try:
+        libc.call("execvpe", os.fsencode(name), _strings(settings.command), _strings(variables))
+    except OSError as error:
+        number = error.errno or 0
+    reason = f"cannot run {name!r}: {os.strerror(number)}"
+    if number == errno.ENOENT and "/" not in name:
+        reason += f" (PATH is {settings.environment['PATH']!r}; --env PATH passes yours)"
+    elif number == errno.ENOENT and os.path.exists(name):
+        reason += " (the interpreter that it names is missing, or its first line has a Windows line ending)"
+    elif number in (errno.ENOENT, errno.EACCES):
+        reason += " (the command can use only public files and those given with --chown)"
+    return Outcome("not_started", NOT_FOUND if number == errno.ENOENT else CANNOT_RUN, reason)
+
+
+def _strings(words: list[str]) -> object:
+    return (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
