@@ -37,29 +37,30 @@ def _refuse_path(path: object) -> None:
                 raise RejectedAttribute(refusal(name))
 
 
-def guard_member(name: str, member: Any) -> Any:
-    """What to show for a member of `operator` or `string`, three of which look attributes up by name."""
-    if name == "Formatter":
-
-        class Formatter(member):  # type: ignore[misc]
-            __module__, __qualname__ = "string", "Formatter"
-
-            def get_field(self, field_name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-                _refuse_path(field_name)
-                return super().get_field(field_name, args, kwargs)
-
-        return Formatter
-    if name not in ("attrgetter", "methodcaller"):
-        return member
-
-    def guard(*args: object, **kwargs: object) -> object:
-        for path in args if name == "attrgetter" else args[:1]:
+def _guard_operator(view: Any, operator: Any) -> None:
+    def attrgetter(*paths: str) -> object:
+        for path in paths:
             _refuse_path(path)
-        return getattr(sys.modules["operator"], name)(*args, **kwargs)
+        return sys.modules["operator"].attrgetter(*paths)
 
-    guard.__name__ = guard.__qualname__ = name
-    guard.__doc__ = member.__doc__
-    return guard
+    def methodcaller(name: str, /, *args: object, **kwargs: object) -> object:
+        _refuse_path(name)
+        return sys.modules["operator"].methodcaller(name, *args, **kwargs)
+
+    for guard in (attrgetter, methodcaller):
+        guard.__doc__, guard.__qualname__ = getattr(operator, guard.__name__).__doc__, guard.__name__
+        setattr(view, guard.__name__, guard)
+
+
+def _guard_string(view: Any, string: Any) -> None:
+    class Formatter(string.Formatter):  # type: ignore[misc]
+        __module__, __qualname__ = "string", "Formatter"
+
+        def get_field(self, field_name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+            _refuse_path(field_name)
+            return super().get_field(field_name, args, kwargs)
+
+    view.Formatter = Formatter
 
 
 def _unavailable(name: str, reason: str) -> Callable[..., object]:
@@ -77,6 +78,12 @@ class Guards:
         self, builtins: dict[str, Any], namespace: dict[str, Any], compiler: Compiler, whitelist: Whitelist
     ) -> None:
         self._builtins, self._namespace, self._compiler, self._whitelist = builtins, namespace, compiler, whitelist
+        whitelist.adapters.update(
+            dataclasses=self._adapt_dataclasses,
+            operator=_guard_operator,
+            string=_guard_string,
+            typing=self._guard_typing,
+        )
         builtins.update(
             __import__=self.import_module,
             __loader__=None,
@@ -130,6 +137,23 @@ class Guards:
     def exec(self, source: Any, /, globals: Any = None, locals: Any = None, *, closure: Any = None) -> None:
         """Execute the given source in the context of globals and locals."""
         exec(self._code(source, "exec"), *self._scopes(sys._getframe(1), globals, locals), closure=closure)
+
+    def _guard_typing(self, view: Any, typing: Any) -> None:
+        """It runs annotations that are strings."""
+        typing.compile, typing.eval = self.compile, self.eval
+
+    def _adapt_dataclasses(self, view: Any, dataclasses: Any) -> None:
+        """In an annotation that is a string, it knows `typing.ClassVar` only if `typing` is the real module."""
+        is_type = dataclasses._is_type
+
+        def is_type_in_view(annotation: str, cls: type, module: Any, marker: object, predicate: object) -> object:
+            prefix, dot, rest = annotation.partition(".")
+            named = self._namespace.get(prefix.strip(), self._builtins.get(prefix.strip()))
+            if dot and named is self._whitelist.view(module.__name__):
+                return is_type(rest, marker, module, marker, predicate)  # looks in the marker's own module
+            return is_type(annotation, cls, module, marker, predicate)
+
+        dataclasses._is_type = is_type_in_view
 
     def _code(self, source: Any, mode: str) -> Any:
         if isinstance(source, _CodeType):

@@ -46,8 +46,8 @@ class Interpreter:
     def __init__(self, settings: dict[str, Any], link: Link) -> None:
         self._link = link
         self.output_limit: int = settings["output_limit"]
-        # Seconds to spend on work that can stop at any point: an iterator's items, timing rounds, test cases.
-        self.patience: float = min(1.0, settings["time_limit"] / 5)
+        self.time_limit: float = settings["time_limit"]
+        self.patience = min(1.0, self.time_limit / 5)  # seconds for work that can stop at any point
         self.whitelist = Whitelist(settings["modules"])
         self.sources: dict[str, str] = {}  # the user's code by file name; tracebacks show only these files
         self._randomness = Randomness()

@@ -31,6 +31,8 @@ _SETTINGS = hypothesis.settings(
     suppress_health_check=list(hypothesis.HealthCheck),
     verbosity=hypothesis.Verbosity.quiet,
 )
+# The same strings as by default, which takes a second to learn what UTF-8 can encode and has nowhere to cache it.
+strategies.register_type_strategy(str, strategies.text(strategies.characters(exclude_categories=["Cs"])))
 
 
 class _Falsified(Exception):
@@ -85,7 +87,7 @@ class _Search:
 
 
 def check(interpreter: Interpreter, request: Message) -> Message:
-    deadline = monotonic() + 2 * interpreter.patience
+    deadline = monotonic() + interpreter.time_limit / 2
     function = _property(interpreter, interpreter.read(request))
     types = _parameter_types(function)
     search = _Search(function, deadline)

@@ -8,7 +8,7 @@ from evalbot.guest.forbidden import INTERNALS, RejectedAttribute, RejectedImport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from types import ModuleType
     from typing import Any
 else:
@@ -26,6 +26,7 @@ STANDARD = (
 ALIASES = {"np": "numpy", "sp": "sympy", "plt": "matplotlib.pyplot"}
 SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
 
+_STEADY = SCIENCE | {name.partition(".")[0] for name in STANDARD}
 # The built-in `open` under other names.
 _FILE_OPENERS = {"io": ("open", "open_code", "FileIO"), "codecs": ("open",)}
 
@@ -49,12 +50,20 @@ def load(name: str) -> ModuleType:
     return sys.modules[name]
 
 
+class _LiveView(ModuleType):
+    """Holds nothing itself, so that reading and assigning reach the real module."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(sys.modules[self.__name__], name, value)
+
+
 class Whitelist:
     """A listed module brings its submodules with it. Its parent packages are only a way to reach it."""
 
     def __init__(self, trusted: Iterable[str]) -> None:
         self.names = (*STANDARD, *trusted)
         self._listed = frozenset(self.names)
+        self.adapters: dict[str, Callable[[Any, Any], None]] = {}  # each is given a new view and its real module
         self._views: dict[str, ModuleType] = {}
 
     def allows(self, name: str) -> bool:
@@ -75,14 +84,16 @@ class Whitelist:
             self.check_import(f"{name}.{member}")
 
     def view(self, name: str) -> ModuleType:
-        """A copy of the module's public names, without the modules off the whitelist that it imported for itself."""
+        """The module's public names, without the modules off the whitelist that it imported for itself."""
         if name in self._views:
             return self._views[name]
         module = load(name)
-        view = self._views[name] = ModuleType(name, module.__doc__)
+        # A copy is as fast as the module itself, but is right only for modules known not to rebind their names.
+        is_copy = name.partition(".")[0] in _STEADY
+        view = self._views[name] = (ModuleType if is_copy else _LiveView)(name, module.__doc__)
         # A module with __getattr__ loses CPython's fast attribute lookup, so only those that can grow get one.
-        grows = "__path__" in vars(module) or "__getattr__" in vars(module) or type(module) is not ModuleType
-        for attribute, value in list(vars(module).items()):
+        grows = not is_copy or "__path__" in vars(module) or "__getattr__" in vars(module)
+        for attribute, value in list(vars(module).items()) if is_copy else ():
             if not (grows and isinstance(value, ModuleType)) and not self.hides(name, attribute, value):
                 vars(view)[attribute] = self._shown(name, attribute, value)
         if name in _FILE_OPENERS:
@@ -90,6 +101,8 @@ class Whitelist:
         if grows:
             vars(view)["__getattr__"] = lambda attribute: self._fetch(name, attribute)
             vars(view)["__dir__"] = lambda: self._listing(name)
+        if name in self.adapters:
+            self.adapters[name](view, module)
         return view
 
     def hides(self, name: str, attribute: str, value: object) -> bool:
@@ -113,16 +126,12 @@ class Whitelist:
         return None
 
     def _shown(self, name: str, attribute: str, value: object) -> object:
-        if isinstance(value, ModuleType):
-            return self.view(_module_name(name, attribute, value))
-        if name in ("operator", "string"):
-            from evalbot.guest.guards import guard_member
-
-            return guard_member(attribute, value)
-        return value
+        return self.view(_module_name(name, attribute, value)) if isinstance(value, ModuleType) else value
 
     def _fetch(self, name: str, attribute: str) -> Any:
         view, module, submodule = self._views[name], sys.modules[name], f"{name}.{attribute}"
+        if attribute == "__all__" and not hasattr(module, attribute):  # for `import *`
+            return [each for each in self._listing(name) if not each.startswith("_")]
         if not hasattr(module, attribute) and not attribute.startswith("_"):
             if not self.leads_to_allowed(submodule):
                 raise RejectedAttribute(f"module '{submodule}' is not on the whitelist")

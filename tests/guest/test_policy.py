@@ -64,6 +64,8 @@ SPELLINGS = [
         ("compile(ast.parse('len.__se' + 'lf__'), '', 'exec')", "__self__"),
         ("operator.attrgetter('__call__.__self__')(len)", "__self__"),
         ("operator.methodcaller('__subclasses__')(object)", "__subclasses__"),
+        ("def f(x: 'len.__self__'): pass\ntyping.get_type_hints(f)", "__self__"),
+        ("def f(x: '__import__(\"os\")'): pass\ntyping.get_type_hints(f, {})", "'os'"),
         ("string.Formatter().get_field('0.__self__', [len], {})", "__self__"),
         *((spelling.format("__self__"), "__self__") for spelling in SPELLINGS),
     ],
@@ -131,6 +133,13 @@ def test_trusted_modules_join_the_whitelist():
         assert box.evaluate("os.path.basename('a/b')").value == "'b'"
         assert box.evaluate("import os.path; from os.path import join; join('a', 'b')").value == "'a/b'"
         assert box.evaluate("os.sys").status == "rejected"
+
+
+def test_a_trusted_module_is_read_and_assigned_live():
+    with Sandbox(modules=["sys"], warm=False) as box:
+        assert box.evaluate("with contextlib.redirect_stdout(io.StringIO()) as s: same = sys.stdout is s\nsame").data
+        assert box.evaluate("sys.stdout = s = io.StringIO(); print(1); s.getvalue()").data == "1\n"
+        assert box.evaluate("from sys import *; maxunicode").data == 0x10FFFF
 
 
 @pytest.mark.parametrize("warm", [True, False])

@@ -9,9 +9,10 @@ from evalbot import Sandbox
 DURATION = r"[\d.]+ (ns|µs|ms|s)"
 
 
-@pytest.fixture
-def ask(box):
-    return lambda op, code: box.supervisor.run({"op": op, "code": code}, time_limit=30)
+@pytest.fixture(scope="module")
+def ask():
+    with Sandbox(time_limit=60) as box:  # so that a busy machine cuts no search short
+        yield lambda op, code: box.supervisor.run({"op": op, "code": code})
 
 
 def test_type_makes_no_repr(ask):
@@ -58,7 +59,6 @@ def test_timeit(ask):
         ("def p(xs: 'list[bool]'): assert not (xs and xs.pop())", r"Falsified by xs=\[True\] \(AssertionError\)"),
         ("def p(x: bytes): assert x == x", r"OK, passed \d+ tests.*"),
         ("lambda x: re.match('a', str(x))", "Falsified by x=0"),
-        ("lambda x: time.sleep(0.1) or True", r"OK, passed \d+ tests? \(there was no time for more\)"),
         ("1 == 2", "Falsified"),
     ],
 )
@@ -66,6 +66,11 @@ def test_check(ask, code, pattern):
     result = ask("check", code)
     assert (result.error, result.output) == (None, "")
     assert re.fullmatch(pattern, result.value)
+
+
+def test_check_stops_before_the_time_limit(box):
+    result = box.supervisor.run({"op": "check", "code": "lambda x: time.sleep(0.1) or True"}, time_limit=60)
+    assert re.fullmatch(r"OK, passed \d+ tests? \(there was no time for more\)", result.value)
 
 
 @pytest.mark.parametrize(
