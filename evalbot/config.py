@@ -13,7 +13,9 @@ from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.web.config import WebConfig
 from evalbot.chat.limits import ChatLimits
-from evalbot.config_reader import ConfigError, ConfigReader, Verbatim
+from evalbot.config_file.document import ConfigError
+from evalbot.config_file.kinds import Verbatim
+from evalbot.config_file.reader import ConfigReader
 from evalbot.definitions import Limits
 from evalbot.sandbox.settings import Settings
 from evalbot.secret import Secret

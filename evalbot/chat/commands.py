@@ -32,7 +32,7 @@ class Command:
 EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", actions.tool("evaluate"))
 TYPE = Command(("type",), "CODE", "show a value's type", actions.show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
-HELP = Command(("help", "start"), "", "list the commands, or explain one")  # Telegram opens each chat with /start
+HELP = Command(("help",), "", "list the commands, or explain one")
 COMMANDS = (
     EVALUATE,
     Command(("let", "define"), "CODE", "evaluate and, if that succeeds, keep it here", actions.define, changes=True),
@@ -78,7 +78,7 @@ def parse(text: str, platform: Platform) -> Request | None:
 def explain(topic: str, platform: Platform) -> Answer:
     prefix = platform.prefixes[0]
     if command := _BY_NAME.get(topic.lstrip(platform.prefixes).lower()):
-        others = [prefix + name for name in command.names[1:] if command is not HELP]
+        others = [prefix + name for name in command.names[1:]]
         others += {EVALUATE: ["> CODE"], TYPE: [":t CODE"]}.get(command, [])
         also = f" Also: {', '.join(others)}" if others else ""
         return say(f"Use {command.usage(platform)} to {command.summary}.{also}")

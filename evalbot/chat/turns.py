@@ -84,8 +84,10 @@ class Turns:
             if self.closed:
                 raise Refused("I am shutting down, and have not run that.")
             started = time.monotonic()
-            yield
-            self._was_slow.put(message.user, time.monotonic() - started > SLOW_SECONDS)
+            try:
+                yield
+            finally:
+                self._was_slow.put(message.user, time.monotonic() - started > SLOW_SECONDS)
 
 
 @asynccontextmanager

@@ -1,0 +1,1 @@
+"""Reads YAML into the Structs of evalbot.config."""
