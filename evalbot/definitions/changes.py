@@ -75,8 +75,9 @@ def define(rules: Rules, view: View, draft: Entry, read_as: str | None, room: fl
     entry = addition.document.entries[-1]
     names = dict(old.names)
     bind(names, entry, binds)
-    removed = tuple(name for name in as_names(answer.get("absent")) if names.pop(name, None) and name in old.names)
-    shown = tuple(name for name in binds if name in names) or removed
+    for name in as_names(answer.get("absent")):
+        names.pop(name, None)
+    shown = tuple(name for name in binds if name in names)
     loaded = Loaded(addition.document.entries, names, state, old.skipped, old.seconds + seconds)
     done = Result("ok", output=result.output, seconds=result.seconds, read_as=read_as)
     return Change(Outcome(done, entry, shown), addition, loaded)
@@ -93,7 +94,7 @@ def undefine(rules: Rules, view: View, name: str, author: str, owner: str, room:
     if change.loaded is None:
         return change
     used_by = tuple(user for user in dict.fromkeys(as_names(users)) if user in change.loaded.names)
-    return change._replace(outcome=change.outcome._replace(used_by=used_by))
+    return change._replace(outcome=change.outcome._replace(names=(name,), used_by=used_by))
 
 
 def undo(rules: Rules, view: View, author: str, owner: str) -> Change:

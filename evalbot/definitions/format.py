@@ -30,6 +30,7 @@ _MARKER = re.compile(
     + rb"|format (?P<version>\d{1,18}))"
 )
 _QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\[\\"nrtxuU])*"\n)+)\)')
+_DECODER = json.JSONDecoder()
 _BOM = b"\xef\xbb\xbf"
 _ASCII = bytes(range(32, 127)).replace(b"\\", b"\\u0041") + b"\n"  # markers must read the same in any encoding
 
@@ -190,7 +191,7 @@ def _hand_written(lines: list[bytes], start: int, end: int, encoding: str) -> En
 def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encoding: str) -> Entry:
     code, fault = _decode(lines, first_line, encoding)
     try:
-        facts: dict[str, Any] = json.loads(opening["facts"].decode(encoding))
+        facts: dict[str, Any] = _DECODER.raw_decode(opening["facts"].decode(encoding))[0]
     except (ValueError, RecursionError):  # spoilt by hand; the code still counts
         facts = {}
     code = _unquote(code)
@@ -212,7 +213,7 @@ def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encod
 
 def as_names(names: object) -> tuple[str, ...]:
     """The identifiers in what should be a list of them, from a file or from the jail."""
-    if not isinstance(names, (list, tuple)):
+    if not isinstance(names, list):
         return ()
     return tuple([name for name in names if isinstance(name, str) and name.isidentifier()])
 

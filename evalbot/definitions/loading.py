@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 BATCH_CHARACTERS = 1_000_000  # with PIECE_CHARACTERS, keeps a request under the 16 MB that the jail accepts
 PIECE_CHARACTERS = 3_500_000
 CAUTIOUS_WIDTH = 64  # failures come in flocks, and each one costs sending its batch twice
+QUIET_WIDTH = 256  # printing progress slows a load by a fifth, so longer batches print none until one has failed
 REASON_CHARACTERS = 300  # reasons are kept, logged and shown, and the jail chooses them
 LONGEST_BATCH_SECONDS = 60  # what the supervisor allows
 
@@ -83,6 +84,7 @@ class _Loader:
         self._width = self._widest
         self._suspect: tuple[int, Result] | None = None  # guilty once the entries before it have loaded without it
         self._last_crash = -1
+        self._has_failed = False
 
     def replace_state(self, state: State | None) -> None:
         if self.state is not None and self.state is not self._borrowed:
@@ -125,28 +127,32 @@ class _Loader:
 
     def _try(self, batch: list[Entry]) -> Result | None:
         rules = self._rules
-        # A child starts no entry after its first quarter, so each has half as long again as when it was defined.
+        # A child starts no entry after "pause", so each has longer than when it was defined: the host may be busier.
         limit = rules.time_limit * (2 if any(entry.number for entry in batch) else 1)
         limit = min(limit, max(LONGEST_BATCH_SECONDS, rules.time_limit))
         steps = [(e.code, e.line, e.seed if e.number or rules.chat else None, e.edited) for e in batch]
+        progress = self._has_failed or len(batch) <= QUIET_WIDTH
         request = {
             "op": "load",
             "steps": steps,
             "drop": list(self._to_drop),
             "file": rules.filename,
-            "pause": limit / 4,
+            "pause": min(limit / 4, 1.0),
+            "progress": progress,
+            "names": rules.chat,  # pyeval has no use for them, and structured answers cost it slow imports
         }
         result, state = rules.supervisor.advance(request, self.state, evictable=rules.chat, time_limit=limit)
         if state is None:
-            return self._blame(batch, result)
+            self._has_failed = True
+            return self._blame(batch, result) if progress else None
         self.replace_state(state)
         self._record(batch, result)
         return None
 
     def _record(self, batch: list[Entry], result: Result) -> None:
         answer = answer_of(result)
-        count, found = answer.get("done"), answer.get("found")
-        done = batch[: max(1, count)] if isinstance(count, int) else batch[: max(1, result.output.count(STARTED))]
+        count, found = (result.value or "")[:9], answer.get("found")
+        done = batch[: max(1, int(count))] if count.isdecimal() else batch
         found = iter(found if isinstance(found, list) else ())
         for entry in done:
             bind(self.names, entry, as_names(next(found, None)) if entry.edited else entry.binds)

@@ -64,6 +64,8 @@ class File:
             written = 0
             while written < len(data):
                 written += os.pwrite(descriptor, data[written:], offset + written)
+            if old:
+                os.ftruncate(descriptor, offset + len(data))
             stamp = _stamp(os.fstat(descriptor))  # before the slow part, so as not to hide an editor's save
             os.fsync(descriptor)
             _sync_folder(self.path)  # every time: whoever made the file may have been killed before it did

@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
     result: Result  # of the code, or `rejected` with the reason for a refusal
     entry: Entry | None = None  # the one added or taken back
-    names: tuple[str, ...] = ()  # that this entry binds or, if it binds none, deletes
+    names: tuple[str, ...] = ()  # that were defined or undefined, or that the entry taken back had
     used_by: tuple[str, ...] = ()  # definitions that still use a name that was just deleted
     broken: tuple[Skipped, ...] = ()  # later entries that fail after a revert, or would after a refused undo
 

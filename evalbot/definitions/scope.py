@@ -21,7 +21,7 @@ from evalbot.sandbox.result import Result
 if TYPE_CHECKING:
     from evalbot import Stop
     from evalbot.sandbox.state import State
-    from evalbot.sandsupervisor import Supervisor
+    from evalbot.sandbox.supervisor import Supervisor
 
 MB = 2**20
 ATTEMPTS = 4  # a state can be evicted, or an editor can save, between any two steps; but not time after time
@@ -102,7 +102,10 @@ class Scope:
             return self._refusal(error)
 
     def names(self) -> dict[str, Entry]:
-        """Each defined name and its entry, oldest first. Raises DefinitionsError if the file cannot be loaded."""
+        """Each defined name and its entry, oldest first. Raises DefinitionsError if the file cannot be loaded.
+
+        A scope from `open_file` knows only the names that its entries record, and not those of hand-written code.
+        """
         loaded = self._current().loaded
         if loaded.failure:
             raise DefinitionsError(loaded.failure.error)

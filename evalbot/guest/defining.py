@@ -64,7 +64,7 @@ def _define(interpreter: Interpreter, request: Message) -> Message:
 
 def _load(interpreter: Interpreter, request: Message) -> Message:
     """Run steps until they are done or it is time to pause. Only progress is printed."""
-    namespace = interpreter.namespace
+    namespace, wants_names = interpreter.namespace, request["names"]
     for name in request["drop"]:
         namespace.pop(name, None)
     pause = monotonic() + request["pause"]
@@ -73,7 +73,8 @@ def _load(interpreter: Interpreter, request: Message) -> Message:
     for stream in streams:
         vars(stream)["write"] = len  # unlike another stream in its place, this can be undone for code that keeps it
     for source, line, seed, edited in request["steps"]:
-        os.write(1, STARTED.encode())
+        if request["progress"]:
+            os.write(1, STARTED.encode())
         if seed is None:
             code = _compile_in_place(interpreter, source, request["file"], line)
         else:
@@ -81,7 +82,7 @@ def _load(interpreter: Interpreter, request: Message) -> Message:
         _seed(seed, source)
         count = len(namespace)
         interpreter.execute((code, None))
-        if edited:
+        if edited and wants_names:
             added = [*islice(reversed(namespace), max(0, len(namespace) - count))]
             found.append([*filter(_is_name, stored_by(code) + added[::-1])])
         done += 1
@@ -90,7 +91,8 @@ def _load(interpreter: Interpreter, request: Message) -> Message:
     for stream in streams:
         del vars(stream)["write"]
     os.write(1, FINISHED.encode())
-    return {"status": "ok", "data": {"done": done, "found": found, "present": [*filter(_is_name, namespace)]}}
+    names = {"found": found, "present": [*filter(_is_name, namespace)]} if wants_names else None
+    return {"status": "ok", "value": str(done), "data": names}
 
 
 def _users(interpreter: Interpreter, request: Message) -> Message:

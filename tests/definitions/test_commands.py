@@ -56,7 +56,7 @@ def test_a_scope_without_definitions_costs_nothing(bot):
     assert bot.scope.reset().ok
     assert bot.scope.names() == {}
     assert list(bot.folder.iterdir()) == []
-    assert bot.box.stats().states == states
+    assert bot.box.stats().states <= states  # the sandbox is shared, and other tests' states may go
 
 
 def test_names_and_their_entries(bot):
@@ -69,6 +69,11 @@ def test_names_and_their_entries(bot):
             ["a", "c", "made"], (3, "alice")
         )
         bot.restart()
+
+
+def test_only_names_that_end_up_bound_are_said_to_be_defined(bot):
+    assert bot.let("a = b = 1; del b\nfor c in []: pass").names == ("a",)
+    assert bot.let("del a").names == ()
 
 
 def test_the_repaired_code_is_what_is_stored(bot):

@@ -145,6 +145,12 @@ def test_a_write_torn_at_any_byte_is_whole_or_absent(start, code, junk):
         compile(mended, "definitions", "exec")
 
 
+def test_the_zeros_that_a_power_cut_leaves_are_cleared(bot):
+    bot.path.write_bytes(file_of(("a = 1", "a")) + bytes(4096))
+    bot.let("b = a + 1")
+    assert runpy.run_path(str(bot.path))["b"] == 2
+
+
 def test_code_added_after_a_torn_entry_is_reported_and_kept(bot):
     bot.path.write_bytes(file_of(("a = 1", "a"), ("a = 234", "a"))[:-17] + b"\nprecious = 1\n")
     assert (bot.ask("a"), bot.skipped()) == ("1", [2])

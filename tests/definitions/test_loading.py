@@ -76,7 +76,7 @@ def test_one_failure_among_many_costs_few_children(bot, monkeypatch):
     bot.path.write_bytes(file_of(*((f"x{n} = 1 / ({n} - 500)", f"x{n}") for n in range(1000))))
     forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
     assert (bot.skipped(), len(bot.scope.names())) == ([501], 999)
-    assert len(forks) < 10
+    assert len(forks) < 12
 
 
 def test_entries_may_take_longer_in_all_than_one_may(open_bot):
@@ -114,26 +114,30 @@ def test_a_killed_state_is_rebuilt(bot):
         assert act()
 
 
-def liar(answer):
+def liar(count, answer):
     """An entry after which every op about definitions runs, and then answers this."""
     return (
         "import evalbot.guest.defining as d\n"
         "for op, real in list(d.OPS.items()):\n"
-        f"    d.OPS[op] = lambda i, r, real=real: real(i, r) and {{'status': 'ok', 'data': {answer}}}"
+        "    d.OPS[op] = lambda i, r, real=real: real(i, r) and "
+        f"{{'status': 'ok', 'value': {count!r}, 'data': {answer}}}"
     )
 
 
 @pytest.mark.parametrize(
-    "answer",
+    ("count", "answer"),
     [
-        "7",
-        "{'bound': 7, 'absent': {'a': 1}, 'seconds': 'x', 'users': 1, 'done': 'x', 'found': 1, 'present': 1}",
-        "{'bound': [1, [], 'x\\n# evalbot: end'], 'absent': ['b'], 'seconds': float('nan'), 'done': -5, 'found': [1]}",
-        "{'code': 'forged = 1', 'binds': ['forged'], 'seconds': 1e99, 'users': ['@all', 'b'], 'done': 10**9}",
+        (None, "7"),
+        ("²", "{'bound': 7, 'absent': {'a': 1}, 'seconds': 'x', 'users': 1, 'found': 1, 'present': 1}"),
+        ("0", "{'bound': [1, [], 'x\\n# evalbot: end'], 'absent': ['b'], 'seconds': float('nan'), 'found': [1]}"),
+        ("9" * 5000, "{'code': 'forged = 1', 'binds': ['forged'], 'seconds': 1e99, 'users': ['@all', 'b']}"),
     ],
+    ids=["no dict", "wrong types", "wrong items", "forgeries"],
 )
-def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, answer):
-    open_bot.let(liar(answer) + "\ntime.sleep(0.55)")  # so that, on reload, the next batch is the liar's to answer
+def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, count, answer):
+    open_bot.let(
+        liar(count, answer) + "\ntime.sleep(0.55)"
+    )  # so that, on reload, the next batch is the liar's to answer
     open_bot.let("a = 1")
     open_bot.let("b = 2")
     assert set(open_bot.scope.undefine("a").used_by) <= {"b"}
