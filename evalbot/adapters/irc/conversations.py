@@ -2,24 +2,20 @@
 
 import asyncio
 import re
-from collections.abc import Callable
-from dataclasses import replace
 
 from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.irc.connection import Connection, Line
 from evalbot.adapters.irc.features import text_bytes
 from evalbot.adapters.irc.outbox import Outbox
+from evalbot.adapters.irc.private import Deliver, Private
 from evalbot.adapters.irc.roster import Roster
 from evalbot.adapters.irc.senders import Senders
-from evalbot.adapters.irc.visitors import Visitor, Visitors
 from evalbot.chat.bot import Bot
-from evalbot.chat.messages import Message, Platform, always, never, utf8_length
+from evalbot.chat.messages import Message, Platform, Reply, always, never, utf8_length
 
 IRC = Platform(prefixes="@?", measure=utf8_length, escaped_newlines=True)
 ADDRESSED = re.compile(r"([^ :,]+)[:,] +(.*)")
 CTCP = "\x01"
-# Nicks are free, so all private conversations together get one channel's share of the pace.
-PRIVATE_LANE = "private"
 
 
 class Conversations:
@@ -32,7 +28,7 @@ class Conversations:
         self._outbox = outbox
         self._root = ("irc", config.network)
         self._senders = Senders(config, connection)
-        self._visitors = Visitors(self._root, connection, roster, outbox, bot.forget)
+        self._private = Private(self._root, connection, roster, outbox, self._start, bot.forget)
         self._channels: set[str] = set()
         self._welcomed_at = ""
         self._listening = True
@@ -49,7 +45,7 @@ class Conversations:
                 # The case mapping is known by now. A channel that the server forced on the bot is not served.
                 self._channels = {self._fold(channel.name) for channel in self._config.joins()}
             case _:
-                self._visitors.handle(line)
+                self._private.handle(line)
 
     async def finish(self) -> None:
         """Take no more questions, and answer those already asked."""
@@ -59,7 +55,7 @@ class Conversations:
 
     def close(self) -> None:
         self._listening = False
-        self._visitors.close()
+        self._private.close()
         for task in self._answering:
             task.cancel()
 
@@ -89,13 +85,15 @@ class Conversations:
             private=private,
             is_moderator=always if private or operator or self._senders.is_admin(sender) else never,
         )
-        if not private:
-            self._start(message, channel, lambda: target if channel in self._roster.joined else None)
-        elif sender.account:
-            message = replace(message, scope=(*self._root, "account", sender.account))
-            self._start(message, PRIVATE_LANE, self._follow(line.nick))
+
+        def deliver(reply: Reply | None) -> None:
+            if reply and channel in self._roster.joined:
+                self._outbox.reply(channel, message.user, lambda: f"PRIVMSG {target} :{reply.text}")
+
+        if private:
+            self._private.hear(line, message, sender.account)
         else:
-            self._visitors.identify(line, lambda visitor: self._start_for_visitor(message, line.nick, visitor))
+            self._start(message, deliver)
 
     def _channel_of(self, target: str) -> str:
         """The served channel that `#python`, or `@#python` (its operators only), belongs to. Else empty."""
@@ -114,34 +112,9 @@ class Conversations:
         sent_at = line.tags.get("time")
         return sent_at is not None and sent_at < self._roster.joined.get(channel, self._welcomed_at)
 
-    def _follow(self, nick: str) -> Callable[[], str | None]:
-        """Where a private reply should go when its turn comes."""
-        member = self._roster.find(nick)
-        if member is None:
-            return lambda: nick
-        return lambda: None if member.quit else member.nick
-
-    def _start_for_visitor(self, message: Message, nick: str, visitor: Visitor | None) -> None:
-        scope = visitor.scope if visitor else None
-        owner = "/".join(scope or ())
-        self._start(
-            replace(message, scope=scope, owner=owner, persistent=False), PRIVATE_LANE, self._follow(nick), visitor
-        )
-
-    def _start(
-        self, message: Message, lane: str, recipient: Callable[[], str | None], visitor: Visitor | None = None
-    ) -> None:
-        def compose(text: str) -> str | None:
-            target = None if visitor and visitor.forgotten else recipient()
-            return target and f"PRIVMSG {target} :{text}"
-
+    def _start(self, message: Message, deliver: Deliver) -> None:
         async def answer() -> None:
-            try:
-                if reply := await self._bot.handle(message):
-                    self._outbox.reply(lane, message.user, lambda: compose(reply.text))
-            finally:
-                if visitor and visitor.forgotten:
-                    self._bot.forget(visitor.scope)  # again, as this message may have brought it back
+            deliver(await self._bot.handle(message))
 
         if self._listening:
             task = asyncio.create_task(answer())
