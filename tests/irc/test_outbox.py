@@ -1,0 +1,49 @@
+import asyncio
+
+from evalbot.adapters.irc.config import IrcConfig
+from evalbot.adapters.irc.outbox import BURST, Outbox
+
+
+def spent_outbox(send, **settings):
+    """An outbox that has just used up its burst."""
+    outbox = Outbox(IrcConfig(host="127.0.0.1", **settings), lambda line: line == "burst" or send(line))
+    for _ in range(BURST):
+        outbox.command("burst")
+    return outbox
+
+
+async def test_after_a_burst_lines_keep_their_distance():
+    now = asyncio.get_running_loop().time
+    started, times = now(), []
+    outbox = spent_outbox(lambda line: times.append(now() - started), send_interval=0.05)
+    for _ in range(5):
+        outbox.command("line")
+    await outbox.empty.wait()
+    assert [time >= 0.05 * number for number, time in enumerate(times, 1)] == [True] * 5
+
+
+async def test_channels_take_turns_and_so_do_their_users():
+    sent = []
+    outbox = spent_outbox(sent.append, send_interval=0.1)
+    for line in ["#a flood 1", "#a flood 2", "#a flood 3", "#a alice 1", "#b bob 1", "#b bob 2"]:
+        lane, user, _ = line.split()
+        outbox.reply(lane, user, lambda line=line: line)
+    await outbox.empty.wait()
+    assert sent == ["#a flood 1", "#b bob 1", "#a alice 1", "#b bob 2", "#a flood 2", "#a flood 3"]
+
+
+async def test_stale_replies_are_dropped_and_commands_are_not():
+    sent = []
+    outbox = spent_outbox(sent.append, send_interval=0.3, stale_after=0.01)
+    outbox.reply("#a", "alice", lambda: "stale")
+    outbox.command("JOIN #b")
+    await outbox.empty.wait()
+    assert sent == ["JOIN #b"]
+
+
+async def test_without_pacing_nothing_waits():
+    sent = []
+    outbox = spent_outbox(sent.append, send_interval=0)
+    for _ in range(100):
+        outbox.reply("#a", "alice", lambda: "line")
+    assert len(sent) == 100
