@@ -57,13 +57,14 @@ class Compiler:
         self._future = 0
 
     def compile(self, source: str, filename: str) -> Compiled:
-        try:
-            last = _compile(source, filename, "eval")
-        except SyntaxError:
-            pass
-        else:  # a lone expression, the commonest case, needs no tree
-            self.admit(last, source, "eval")
-            return None, last
+        if ";" not in source and "\n" not in source:  # most likely a lone expression, which needs no tree
+            try:
+                last = _compile(source, filename, "eval")
+            except SyntaxError:
+                pass
+            else:
+                self.admit(last, source, "eval")
+                return None, last
         return self.compile_tree(parse(source, filename), filename)
 
     def compile_statements(self, source: str, filename: str) -> Compiled:

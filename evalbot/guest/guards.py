@@ -21,6 +21,19 @@ _CO_OPTIMIZED = 1
 _CodeType = type((lambda: None).__code__)
 
 
+class StandIn(staticmethod):  # type: ignore[type-arg]
+    """Shows a function of ours as the builtin that it replaces. It calls through in C, and so adds no frame."""
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+
+def stand_in(builtins: dict[str, Any], **functions: Callable[..., object]) -> None:
+    for name, function in functions.items():
+        builtins[name] = shown = StandIn(function)
+        vars(shown).update(__name__=name, __qualname__=name, __module__="builtins")
+
+
 def guarded_getattr(owner: object, name: str, default: object = _ABSENT, /) -> object:
     """Get a named attribute from an object; getattr(x, 'y') is x.y, or the default if there is none."""
     if name in INTERNALS:
@@ -67,7 +80,6 @@ def _unavailable(name: str, reason: str) -> Callable[..., object]:
     def refuse(*args: object, **kwargs: object) -> object:
         raise Rejected(f"{name}() is not available: {reason}")
 
-    refuse.__name__ = refuse.__qualname__ = name
     return refuse
 
 
@@ -84,10 +96,10 @@ class Guards:
             string=_guard_string,
             typing=self._guard_typing,
         )
-        builtins.update(
+        builtins.update(__loader__=None, __spec__=None)
+        stand_in(
+            builtins,
             __import__=self.import_module,
-            __loader__=None,
-            __spec__=None,
             breakpoint=_unavailable("breakpoint", "there is no debugger here"),
             compile=self.compile,
             eval=self.eval,

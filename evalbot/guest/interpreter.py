@@ -11,7 +11,7 @@ from evalbot.guest import display
 from evalbot.guest.autoimport import AutoImport
 from evalbot.guest.compiler import Compiler, parse
 from evalbot.guest.forbidden import Rejected
-from evalbot.guest.guards import Guards
+from evalbot.guest.guards import Guards, stand_in
 from evalbot.guest.randomness import Randomness
 from evalbot.guest.typenames import type_name
 from evalbot.guest.whitelist import Whitelist, load
@@ -69,7 +69,8 @@ class Interpreter:
         self.namespace: dict[str, Any] = vars(main)
         restricted = settings["policy"] == "restricted"
         self.builtins: dict[str, Any] = dict(vars(builtins)) if restricted else vars(builtins)
-        self.builtins.update(input=self._input, help=self._help, exit=_exit, quit=_exit, HostError=HostError)
+        self.builtins["HostError"] = HostError
+        stand_in(self.builtins, input=self._input, help=self._help, exit=_exit, quit=_exit)
         self.namespace.update(__builtins__=self.builtins if restricted else builtins, __annotations__={})
         self.load_module = self.whitelist.view if restricted else load
         automatic = self.whitelist.names if settings["auto_import"] else ()

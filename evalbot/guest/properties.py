@@ -74,7 +74,12 @@ class _Search:
         positional = [value for each, value in arguments.items() if each.kind is each.POSITIONAL_ONLY]
         named = {each.name: value for each, value in arguments.items() if each.kind is not each.POSITIONAL_ONLY}
         try:
-            if self._function(*positional, **named) or self._only_asserts:
+            verdict = self._function(*positional, **named)
+            if inspect.iscoroutine(verdict) or inspect.isgenerator(verdict):  # always true, whatever it would find
+                self._mistake = TypeError(f"a property must return true or false, not a {type(verdict).__name__}")
+                verdict.close()
+                raise _Abandon
+            if verdict or self._only_asserts:
                 self.passed += 1
                 return
         except (NameError, Rejected) as error:  # the fault is in the code, whatever the arguments

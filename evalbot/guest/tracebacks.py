@@ -15,7 +15,7 @@ from evalbot.guest.typenames import name_of
 ERROR_LIMIT = 4096
 TRACEBACK_LIMIT = 16384
 _MAX_LINE = 500  # a longer source line is left out: its carets would help nobody
-_MAX_FRAMES = 40
+_END_FRAMES = 15
 
 
 def error_line(error: Any) -> str:
@@ -47,6 +47,17 @@ def format_traceback(error: BaseException, sources: Mapping[str, str]) -> str:
     return text
 
 
+class _Stack(traceback.StackSummary):
+    """Leaves out the middle of a deep stack. Python does that only for a function that calls itself."""
+
+    def format(self, **options: Any) -> list[str]:
+        middle = self[_END_FRAMES:-_END_FRAMES]
+        if len({(frame.filename, frame.lineno) for frame in middle}) < 2:
+            return super().format(**options)
+        first, last = _Stack(self[:_END_FRAMES]), _Stack(self[-_END_FRAMES:])
+        return [*first.format(**options), f"  [{len(middle)} more frames]\n", *last.format(**options)]
+
+
 class _Report:
     def __init__(self, error: BaseException, sources: Mapping[str, str]) -> None:
         self._sources = sources
@@ -57,16 +68,14 @@ class _Report:
         pending = [self.summary]
         while pending:
             summary = pending.pop()
-            self._keep_users_frames(summary.stack)
+            summary.stack = _Stack(frame for frame in summary.stack if frame.filename in sources)
+            self._cache_lines({frame.filename for frame in summary.stack})
             if len(getattr(summary, "text", None) or "") > _MAX_LINE:  # a SyntaxError's line
                 summary.text = None  # type: ignore[assignment]
             pending += filter(None, [summary.__cause__, summary.__context__, *(summary.exceptions or ())])
 
-    def _keep_users_frames(self, stack: traceback.StackSummary) -> None:
-        stack[:] = [frame for frame in stack if frame.filename in self._sources]
-        if len({(frame.filename, frame.lineno) for frame in stack[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]}) > 1:
-            del stack[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]  # Python folds only a function that calls itself
-        for filename in {frame.filename for frame in stack} - self._cached:
+    def _cache_lines(self, filenames: set[str]) -> None:
+        for filename in filenames - self._cached:
             self._cached.add(filename)
             lines = self._sources[filename].replace("\r\n", "\n").replace("\r", "\n").split("\n")
             shown = [line + "\n" if len(line) <= _MAX_LINE else "\n" for line in lines]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any
 
 # Past these a container is named without its contents. A sample could miss an item, and so be wrong.
-_MAX_ITEMS = 200_000
+_MAX_ITEMS = 2_000_000
 _MAX_DEPTH = 5
 _MAX_UNION = 6
 _MAX_FIELDS = 8  # a longer tuple is a sequence, not a record
@@ -21,7 +22,10 @@ name_of = vars(type)["__name__"].__get__  # a metaclass cannot override this
 
 def type_name(value: object) -> str:
     name: str = name_of(type(value))
-    return _Namer().union([value], _MAX_DEPTH) if name in _CONTAINERS else name
+    try:
+        return _Namer().union([value], _MAX_DEPTH) if name in _CONTAINERS else name
+    except MemoryError:  # the value itself did fit
+        return name
 
 
 class _Namer:
@@ -30,7 +34,7 @@ class _Namer:
     def __init__(self) -> None:
         self._budget = _MAX_ITEMS
 
-    def union(self, values: list[Any], depth: int) -> str:
+    def union(self, values: Collection[Any], depth: int) -> str:
         try:
             kinds = list(dict.fromkeys(map(type, values)))
         except TypeError:  # a metaclass made its classes unhashable
@@ -40,7 +44,7 @@ class _Namer:
         kinds.sort(key=lambda kind: kind is type(None))
         return " | ".join([self._one(kind, values, depth) for kind in kinds])
 
-    def _one(self, kind: type, values: list[Any], depth: int) -> str:
+    def _one(self, kind: type, values: Collection[Any], depth: int) -> str:
         name: str = name_of(kind)
         if name not in _CONTAINERS or not depth or kind.__module__ not in ("builtins", "collections"):
             return "None" if kind is type(None) else name
@@ -50,11 +54,15 @@ class _Namer:
             return name
         self._budget -= size
         if kind is tuple and len(containers[0]) <= _MAX_FIELDS and len(set(map(len, containers))) == 1:
-            fields = [self.union(list(column), depth - 1) for column in zip(*containers, strict=True)]
+            fields = [self.union([each[n] for each in containers], depth - 1) for n in range(len(containers[0]))]
         else:
-            fields = [self.union([item for each in containers for item in each], depth - 1)]
+            fields = [self.union(_joined(containers), depth - 1)]
             if kind is tuple:
                 fields.append("...")
             elif name in _MAPPINGS:
-                fields.append(self.union([item for each in containers for item in each.values()], depth - 1))
+                fields.append(self.union(_joined([each.values() for each in containers]), depth - 1))
         return f"{name}[{', '.join(fields)}]"
+
+
+def _joined(containers: list[Collection[Any]]) -> Collection[Any]:
+    return containers[0] if len(containers) == 1 else [item for each in containers for item in each]

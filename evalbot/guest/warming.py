@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 # What whitelisted modules import on first use. Rarer ones, such as most codecs, are cheaper to load when asked for.
 _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode_escape", "encodings.utf_16")
 _OURS = ("awaiting", "blocks", "policy", "repair", "tracebacks")
+# None binds a name. CPython rewrites code as it gets hot, and a child that did so would have to copy the page.
+_REHEARSAL = ("pass; [1, 2], {'a': 1.5}", "'a'.upper()", "(lambda: 1 / 0)()", "1 +", "map(str, 'ab')")
 
 
 def warm(interpreter: Interpreter) -> None:
@@ -19,6 +21,9 @@ def warm(interpreter: Interpreter) -> None:
     interpreter.auto_import.bind(list(interpreter.auto_import.unbound))
     for name in (*_LAZY, *(f"evalbot.guest.{name}" for name in _OURS)):
         load(name)
+    for code in _REHEARSAL * 10:
+        interpreter.handle({"op": "evaluate", "code": code})
+    interpreter.sources.clear()
     if libraries := SCIENCE & {name.partition(".")[0] for name in interpreter.whitelist.names}:
         from evalbot.guest import science
 

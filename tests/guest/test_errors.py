@@ -12,6 +12,11 @@ def test_a_traceback_has_the_users_lines_and_carets(box):
     assert '  File "<input>", line 2, in f\n    return 1 + 1 / x\n               ~~^~~\n' in result.traceback
 
 
+def test_a_deep_traceback_says_what_it_leaves_out(box):
+    assert "[Previous line repeated" in box.evaluate("def f(): f()\nf()").traceback
+    assert "more frames]" in box.evaluate("def f(): g()\ndef g(): f()\nf()").traceback
+
+
 @pytest.mark.parametrize(
     ("code", "start"),
     [

@@ -29,6 +29,7 @@ def either_box(request):
         ("\ufeffx = 1\r\nx + 1\r\n", "2", ""),
         ("*'ab', 1", "('a', 'b', 1)", ""),
         ("1 is 1", "True", ""),
+        ("eval, input.__name__", "(<built-in function eval>, 'input')", ""),
         ("__name__", "'__main__'", ""),
         ("+".join(["1"] * 2000), "2000", ""),
         ("x = 0; " + "+".join(["1"] * 1200), "1200", ""),

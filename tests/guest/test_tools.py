@@ -83,6 +83,7 @@ def test_check_stops_before_the_time_limit(box):
         ("timeit", "1 ;; 2 ;; 3", "error", "ValueError: give one snippet"),
         ("timeit", "1 ;; len.__self__", "rejected", "Line 1: '__self__'"),
         ("check", "5", "error", "TypeError: a property is a function"),
+        ("check", "lambda x: (x < n for n in [1])", "error", "TypeError: a property must return true or false"),
         ("check", "lambda x: y", "error", "NameError"),
         ("check", "lambda x: open(x)", "rejected", "open()"),
     ],
