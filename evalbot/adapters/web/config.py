@@ -48,8 +48,8 @@ class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         if self.exposed and self.token is None and not self.public:
             how = "behind a proxy" if self.trusted_proxies else f"on {self.host}"
             raise ValueError(
-                f"serving {how} lets other machines run code here: set a token (EVALBOT_TOKEN, or `token:`), "
-                "or let everyone in (--public, or `public: true`)"
+                f"serving {how} lets other machines run code here: set a token, or let everyone in "
+                "(with flags, EVALBOT_TOKEN or --public; in a config file, `token:` or `public: true`)"
             )
 
     @property

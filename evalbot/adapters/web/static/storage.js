@@ -1,0 +1,35 @@
+// What outlives a reload. The work stays with its tab, so the next student at this computer does not find it.
+
+function attempt(action) {
+  try {
+    return action();
+  } catch {
+    return undefined; // storage is switched off or full
+  }
+}
+
+export const preference = (name) => attempt(() => localStorage.getItem(`evalbot.${name}`));
+export const setPreference = (name, value) => attempt(() => localStorage.setItem(`evalbot.${name}`, value));
+
+export const loadWork = () => attempt(() => JSON.parse(sessionStorage.getItem("evalbot.work"))) ?? {};
+
+// Browsers store about 5 MB. Past that, the code is what matters.
+const SHORTENED = 500;
+const shorten = (key, value) => {
+  if (key === "images") return [];
+  const isLong = ["text", "value", "traceback"].includes(key) && value?.length > SHORTENED;
+  return isLong ? `${value.slice(0, SHORTENED)}…\n` : value;
+};
+
+export function saveWork(work) {
+  const save = (replacer) => attempt(() => sessionStorage.setItem("evalbot.work", JSON.stringify(work, replacer)) ?? true);
+  return save() || save(shorten);
+}
+
+/** A link carries the token after its #, which browsers send to no server. It is then taken off the address bar. */
+export function tokenFromLink() {
+  const token = location.hash.match(/^#token=(.+)/)?.[1];
+  if (!token) return undefined;
+  history.replaceState(null, "", location.pathname);
+  return attempt(() => decodeURIComponent(token));
+}
