@@ -9,9 +9,9 @@ from tests.telegram.standin import SECRET, TOKEN
 
 
 class Daemon:
-    """`telegram` adds to that section of the config, and other keywords are sections of their own."""
+    """`telegram` adds to that section of the config, `environment` to the variables, and the rest are sections."""
 
-    def __init__(self, standin, folder, *, telegram=None, **sections):
+    def __init__(self, standin, folder, *, telegram=None, environment=None, **sections):
         self._log = folder / "log"
         config = {
             "definitions": "./definitions",
@@ -24,7 +24,7 @@ class Daemon:
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [EVALBOT, "run", "--config", folder / "config.yaml"],
-                env={**os.environ, "TELEGRAM_TOKEN": TOKEN, "no_proxy": "127.0.0.1"},
+                env={**os.environ, "TELEGRAM_TOKEN": TOKEN, "no_proxy": "127.0.0.1", **(environment or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

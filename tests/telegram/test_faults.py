@@ -5,7 +5,7 @@ import time
 import urllib.request
 
 from tests.support import free_port
-from tests.telegram.standin import HANG_UP, TOKEN, ApiError, supergroup, too_many_requests, user
+from tests.telegram.standin import HANG_UP, TOKEN, ApiError, StandIn, supergroup, too_many_requests, user
 
 CONFLICT = ApiError(409, "Conflict: terminated by other getUpdates request")
 
@@ -73,16 +73,24 @@ def test_the_network_may_be_down_at_the_start_and_later(standin, start):
     daemon.wait_for_log("could not log in")
     standin.come_up()
     standin.ask("/let n = 0")
-    running = standin.say("/let n += time.sleep(0.5) or 1")
-    standin.wait(lambda: not standin.pending)
+    standin.fail("sendMessage", HANG_UP)  # the loss begins in the middle of a reply
+    running = standin.say("/let n += 1")
+    daemon.wait_for_log("could not reply")
     standin.go_down()
     meanwhile = standin.say("> n")
-    daemon.wait_for_log("could not reply")
+    daemon.wait_for_log("could not fetch updates")
     standin.come_up()
     assert standin.answer_to(running)["text"].startswith("Defined")
     assert standin.answer_to(meanwhile)["text"] == "1"
     standin.go_down()
     assert daemon.stop() == 0
+
+
+def test_a_proxy_is_taken_from_the_environment(standin, start):
+    with StandIn() as proxy:  # which answers the requests itself
+        start(environment={"http_proxy": proxy.url, "no_proxy": ""})
+        assert proxy.ask("> 1") == "1"
+    assert not standin.calls
 
 
 def test_a_backlog_is_skipped_but_for_its_last_moments(standin, start):

@@ -52,6 +52,16 @@ def test_a_migration_during_downtime_is_followed(standin, start, chats, announce
     assert standin.ask("> a", NEW) == "1"
 
 
+def test_a_missed_migration_is_mended_by_renaming_the_file(standin, start, tmp_path):
+    first = start()
+    standin.ask("/let a = 1", OLD)
+    first.stop()
+    folder = tmp_path / "definitions"
+    (folder / f"telegram,{OLD['id']}.py").rename(folder / f"telegram,{NEW['id']}.py")
+    start()
+    assert standin.ask("> a", NEW) == "1"
+
+
 def test_a_reply_to_the_old_id_follows_the_group(telegram):
     old, new = group(10**6 + 1), supergroup(10**6 + 1)
     telegram.ask("/let a = 41", old)

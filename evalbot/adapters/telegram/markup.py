@@ -61,7 +61,7 @@ def _styles(units: bytes, entities: Sequence[MessageEntity]) -> list[_Span]:
             if last := latest.get(entity.type):
                 gap = units[2 * last.end : 2 * entity.offset].decode("utf-16-le")
                 if not gap or (last.end in cuts and not gap.strip(" ")):
-                    last.end = end
+                    last.end = max(last.end, end)
                     continue
             latest[entity.type] = _Span(entity.offset, end, marker, marker)
             spans.append(latest[entity.type])

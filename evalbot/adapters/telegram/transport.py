@@ -65,6 +65,8 @@ class Transport(BaseRequest):
         try:
             async with self._session.post(address, data=form, timeout=timeout, allow_redirects=False) as response:
                 body = await response.read()
+        except aiohttp.ClientHttpProxyError as error:  # its text has the proxy's address, password and all
+            raise NetworkError(f"the proxy refused, with status {error.status}") from None
         except (aiohttp.ClientError, OSError) as error:
             cause = str(error).replace(secret, "[secret]") or "no answer in time"
             raise NetworkError(f"{type(error).__name__}: {cause}") from None
