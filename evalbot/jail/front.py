@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal
+import gc
 import os
 from _signal import SIGCHLD, SIGCONT, SIGINT, SIGSTOP, SIGTSTP
 
@@ -26,6 +27,7 @@ def run(settings: Settings) -> int:
     # The jail's other processes inherit this, so that a polite signal cannot stop them half way.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, {*watched, SIGCHLD})
     lifeline, sender = os.pipe()
+    gc.freeze()  # a collection would copy every page, in each fork and at exit
     pid = os.fork()
     if pid == 0:
         status = FAULT

@@ -13,18 +13,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from evalbot.jail.outcome import Outcome
 
-_STREAM_FOLDERS = "/dev", "/dev/fd", "/proc/self/fd"  # the only links that are followed: no run can plant one there
+_DESCRIPTOR_FOLDERS = "/dev/fd", "/proc/self/fd"
+_STANDARD_NAMES = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 class Report:
     def __init__(self, given: str, trees: list[str]) -> None:
         self._given = given
-        folder, self._name = os.path.split(given)
+        folder, self._name = os.path.split(_STANDARD_NAMES.get(given, given))
         self._folder = os.path.realpath(folder)
         self._stream = None
         try:
-            if folder in _STREAM_FOLDERS:
-                self._stream = os.open(given, os.O_WRONLY | os.O_APPEND | os.O_NOCTTY)
+            if folder in _DESCRIPTOR_FOLDERS:
+                if not (self._name.isdecimal() and os.get_inheritable(int(self._name))):
+                    raise self._fault("it is not open")  # or it is one of the jail's own
+                self._stream = int(self._name)
+            elif self._folder == "/dev":  # no run can plant a link there
+                self._stream = os.open(given, os.O_WRONLY | os.O_NOCTTY)
             else:
                 self._check(folder, [os.path.realpath(tree) for tree in trees])
         except OSError as error:

@@ -1,0 +1,111 @@
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests import ordinary_user
+from tests.support import EVALBOT, need
+
+
+class Caller:
+    """Someone who types `evalbot jail`, in a public folder of their own."""
+
+    def __init__(self, is_root, folder):
+        self.is_root, self.folder = is_root, folder
+        self.ids = (0, 0) if is_root else (ordinary_user.UID, ordinary_user.GID)
+        self.started = []
+        os.chown(folder, *self.ids)
+
+    def words(self, *command):
+        if self.is_root:
+            return [str(word) for word in command]
+        return ordinary_user.as_ordinary_user(*command, subordinate_ids=True)
+
+    def run(self, *command, **options):
+        defaults = {"input": "", "cwd": self.folder, "capture_output": True, "text": True, "timeout": 120}
+        return subprocess.run(self.words(*command), **defaults | options)
+
+    def shell(self, script):
+        """Outside the jail."""
+        run = self.run("bash", "-ec", f"umask 022\n{script}")
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    def jail(self, *arguments, **options):
+        return self.run(EVALBOT, "jail", *arguments, **options)
+
+    def output(self, *arguments, **options):
+        run = self.jail(*arguments, **options)
+        assert (run.returncode, run.stderr) == (0, "")
+        return run.stdout
+
+    def report(self, *arguments):
+        """The report of a run, with what it wrote to standard error."""
+        run = self.jail("--report", "report.json", *arguments)
+        report = json.loads((self.folder / "report.json").read_text())
+        assert report["exit_status"] == run.returncode
+        return report | {"stderr": run.stderr}
+
+    def start(self, *arguments):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        words = self.words(EVALBOT, "jail", *arguments)
+        self.started.append(subprocess.Popen(words, cwd=self.folder, text=True, process_group=0, **pipes))
+        return self.started[-1]
+
+    def owners(self, path):
+        listing = subprocess.check_output(["find", self.folder / path, "-printf", "%U %G\n"], text=True)
+        return {tuple(map(int, line.split())) for line in listing.splitlines()}
+
+
+def public_folder(parent="/tmp"):
+    folder = Path(tempfile.mkdtemp(prefix="evalbot-test-", dir=parent))
+    folder.chmod(0o755)
+    return folder
+
+
+def need_root():
+    if not ordinary_user.IS_ROOT:
+        pytest.skip("only root can set this up")
+
+
+def _caller(is_root):
+    if is_root:
+        need_root()
+    else:
+        need("newuidmap", "newgidmap")
+    caller = Caller(is_root, public_folder())
+    yield caller
+    for process in caller.started:
+        process.kill()
+        with process:
+            process.stdout.closed or process.stdout.read()  # which ends when the hand-back has
+    subprocess.run(["chmod", "-R", "u+rwX", caller.folder], check=True)
+    subprocess.run(["rm", "-rf", caller.folder], check=True)  # shutil.rmtree recurses, and some trees are deep
+
+
+@pytest.fixture(params=["ordinary", "root"])
+def caller(request):
+    yield from _caller(request.param == "root")
+
+
+@pytest.fixture
+def ordinary():
+    yield from _caller(False)
+
+
+@pytest.fixture
+def root():
+    yield from _caller(True)
+
+
+@pytest.fixture(scope="session")
+def probe():
+    folder = public_folder()
+    subprocess.run([need("gcc"), "-pthread", "-o", folder / "probe", Path(__file__).with_name("probe.c")], check=True)
+    (folder / "probe").chmod(0o755)
+    yield str(folder / "probe")
+    shutil.rmtree(folder)

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from tests.support import EVALBOT, wait_until
+
+FORGED = """echo '{"verdict": "ok"}' >"""
+
+
+def test_the_fields(caller):
+    report = caller.report("sleep", "0.1")
+    assert (report["verdict"], report["exit_status"], report["message"]) == ("ok", 0, "")
+    assert 0 <= report["cpu_seconds"] < 0.1 <= report["wall_seconds"]
+    assert 0 < report["peak_memory_bytes"] < 20_000_000
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        f"{FORGED} out/r; chmod 0 out/r out",
+        "ln -s ../../victim/r out/r",
+        "mkfifo out/r",
+        "mkdir -p out/r/d",
+        "rm -r out",
+        "mv out moved; ln -s ../victim out",
+        f"mv out moved; mkdir out; {FORGED} out/r",
+    ],
+)
+def test_the_command_can_neither_forge_nor_redirect_it(caller, trick):
+    caller.shell("mkdir -p work/out victim; echo precious > victim/r")
+    run = caller.jail("--chown", "work", "--report", "work/out/r", "sh", "-ec", f"cd work; {trick}; exit 3")
+    assert (run.returncode, run.stderr) == (3, "")
+    assert json.loads(caller.shell("chmod u+x work/out; cat work/out/r"))["verdict"] == "failed"
+    assert caller.shell("cat victim/*") == "precious\n"
+    assert caller.owners("work/out/r") == {caller.ids}
+
+
+def test_links_that_were_there_before_are_not_followed(caller):
+    caller.shell("mkdir work victim; echo precious > victim/r; ln -s ../victim/r ../victim work; ln victim/r work/hard")
+    for name, status in ("r", 0), ("hard", 0), ("victim/r", 125):
+        assert caller.jail("--chown", "work", "--report", f"work/{name}", "true").returncode == status
+    assert caller.shell("cat victim/r") == "precious\n"
+
+
+@pytest.mark.parametrize("path", ["missing/r", ".", "/dev/fd/3"])
+def test_a_bad_place_is_refused_before_the_run(caller, path):
+    run = caller.jail("--report", path, "echo", "ran")
+    assert (run.returncode, run.stdout) == (125, "")
+    assert "--report" in run.stderr
+
+
+def test_a_fault_replaces_an_earlier_report(caller):
+    assert caller.report("true")["verdict"] == "ok"
+    assert caller.report("--chown", "missing", "true")["verdict"] == "fault"
+
+
+def test_to_a_descriptor(caller):
+    text = caller.shell(f"{EVALBOT} jail --report /dev/fd/9 sh -c 'echo forged >&9' 9>&1 2>&- || true")
+    assert json.loads(text)["verdict"] == "failed"
+
+
+def test_it_is_written_after_sigkill(caller):
+    run = caller.start("--report", "r", "sh", "-c", "echo ready; sleep 100")
+    assert run.stdout.readline() == "ready\n"
+    run.kill()
+    wait_until((caller.folder / "r").exists)
+    assert json.loads((caller.folder / "r").read_text())["verdict"] == "interrupted"
