@@ -7,7 +7,7 @@ set_up_venv dev
 
 missing=
 for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services openssl:openssl haproxy:haproxy \
-    chromium:chromium tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev git:git; do
+    chromium:chromium tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev setcap:libcap2-bin git:git; do
     PATH="$PATH:/usr/sbin" command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 if [ -n "$missing" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then

@@ -30,7 +30,6 @@ _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the applic
 
 def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
     os.closerange(_SOCKET + 1, 2**31 - 1)
-    os.dup2(1, 0)  # it was the file of settings
     link = Link(_SOCKET)
     try:
         start(link, settings, readable)
@@ -41,7 +40,7 @@ def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
 
 
 def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
-    supervisor = os.pidfd_open(os.getppid())
+    supervisor = processes.open_pidfd(os.getppid())
     all_processes = os.open("/proc", os.O_PATH)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     os.chdir("/")
@@ -97,7 +96,7 @@ def leave_root(readable: list[str]) -> None:
 def keep(base: int, supervisor: int, has_pid_namespace: bool) -> NoReturn:
     """Wait until the supervisor hangs up or dies, or the base state dies. Then leave no process."""
     try:
-        base_process = os.pidfd_open(base)
+        base_process = processes.open_pidfd(base)
         events = select.poll()
         events.register(_SOCKET, 0)
         events.register(supervisor, select.POLLIN)

@@ -10,6 +10,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
 _READ_FILE, _READ_DIR = 1 << 2, 1 << 3
+_REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
+_ABSTRACT_SOCKETS = 1
 _FILE_RIGHTS_BY_VERSION = (0, 13, 14, 15, 15, 16)
 
 
@@ -24,13 +26,26 @@ def version() -> int:
 def allow_only_reading(paths: list[str]) -> None:
     """Refuse every use of files that this kernel can refuse, but for reading beneath `paths`."""
     rights = _FILE_RIGHTS_BY_VERSION[min(version(), len(_FILE_RIGHTS_BY_VERSION) - 1)]
-    handled = ctypes.c_uint64((1 << rights) - 1)
-    ruleset = libc.syscall("landlock_create_ruleset", _CREATE_RULESET, ctypes.byref(handled), 8, 0)
-    for path in paths:
+    _restrict((1 << rights) - 1, {path: _READ_FILE | _READ_DIR * os.path.isdir(path) for path in paths})
+
+
+def can_scope_sockets() -> bool:
+    return version() >= 9
+
+
+def allow_only_own_sockets() -> None:
+    """Refuse local sockets, by path or abstract, that this process and its descendants did not make."""
+    # Any rule set forbids moving files between folders unless it grants that.
+    _restrict(_REFER | _RESOLVE_UNIX, {"/": _REFER}, _ABSTRACT_SOCKETS)
+
+
+def _restrict(handled: int, grants: dict[str, int], scoped: int = 0) -> None:
+    attributes = (ctypes.c_uint64 * 3)(handled, 0, scoped)  # an older kernel accepts fields that it lacks, if zero
+    ruleset = libc.syscall("landlock_create_ruleset", _CREATE_RULESET, attributes, ctypes.sizeof(attributes), 0)
+    for path, rights in grants.items():
         place = os.open(path, os.O_PATH)
         # The kernel reads a packed u64 and s32; a second u64 holds the same bytes on a little-endian machine.
-        rule = (ctypes.c_uint64 * 2)(_READ_FILE | _READ_DIR if os.path.isdir(path) else _READ_FILE, place)
-        libc.syscall("landlock_add_rule", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        libc.syscall("landlock_add_rule", _ADD_RULE, ruleset, _PATH_BENEATH, (ctypes.c_uint64 * 2)(rights, place), 0)
         os.close(place)
     libc.syscall("landlock_restrict_self", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)

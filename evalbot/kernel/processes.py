@@ -1,13 +1,25 @@
-"""Signalling processes by pidfd: a remembered id may have passed to a stranger."""
+"""Signalling processes by pidfd: a remembered id may have passed to a stranger.
+
+The calls go through libc because some builds of Python, such as conda-forge's, leave them out.
+"""
 
 import os
 import select
-from _signal import SIGKILL, pidfd_send_signal  # `signal` would import enum, which slows a cold start
+from _signal import SIGKILL  # `signal` would import enum, which slows a cold start
+
+from evalbot.kernel import libc
+
+P_PIDFD = 3  # for os.waitid
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture
+
+
+def open_pidfd(pid: int) -> int:
+    return libc.syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
 
 
 def send(pidfd: int, signal: int = SIGKILL) -> None:
     try:
-        pidfd_send_signal(pidfd, signal)
+        libc.syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0)
     except ProcessLookupError:
         pass
 
@@ -21,7 +33,7 @@ def has_ended(pidfd: int, wait_seconds: float = 0) -> bool:
 def open_member(pid: int, session: int, group: int | None = None) -> int | None:
     """A pidfd for `pid`, if it is in this process session (and group)."""
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = open_pidfd(pid)
     except ProcessLookupError:
         return None
     # Asked after opening: should the id have changed hands since, the pidfd is a dead process's and harms nobody.

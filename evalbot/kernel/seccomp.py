@@ -62,7 +62,7 @@ class Filter:
                     raise OSError(f"libseccomp does not know the call {name}")
                 if number >= 0:  # other negative numbers are calls that this architecture lacks
                     _check(library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(array), array))
-        with open(os.memfd_create("filter"), "rb", buffering=0) as file:
+        with open(libc.call("memfd_create", b"filter", 0), "rb", buffering=0) as file:
             _check(library.seccomp_export_bpf(context, file.fileno()))
             file.seek(0)
             instructions = file.read()

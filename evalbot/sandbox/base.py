@@ -27,7 +27,7 @@ class BaseState(State):
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
         pid, socket = keeper or launch.spawn(settings)
-        super().__init__(Process(pid, os.pidfd_open(pid), socket, None), session=pid, base_size=0)
+        super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
         try:
             self.has_empty_root, self.landlock_version, self.base_size = self._await_ready()
         except BaseException:
@@ -63,9 +63,9 @@ class BaseState(State):
         try:
             finished = processes.has_ended(self.process.pidfd, FORK_SECONDS)
             # Until the keeper is reaped, its id cannot pass to another session.
-            end = os.waitid(os.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+            end = os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
             if not (finished and end and end.si_code == os.CLD_EXITED):
                 processes.kill_members(self.session)
-            os.waitid(os.P_PIDFD, self.process.pidfd, os.WEXITED)
+            os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED)
         except ChildProcessError:
             pass  # closed before, or the application reaps all its children itself

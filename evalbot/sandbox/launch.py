@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal
+import _socket
 import marshal
 import os
 import sys
@@ -15,13 +16,14 @@ if TYPE_CHECKING:
     from evalbot.sandbox.settings import Settings
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_START_SECONDS = 60
 _NEEDED = ["msgpack", "RestrictedPython"]
 _BOOT = """\
 import marshal, sys
 from _frozen_importlib_external import spec_from_file_location
 from _frozen_importlib import _load
 _load(spec_from_file_location("evalbot", sys.argv.pop()))
-settings = marshal.load(sys.stdin.buffer)
+settings = marshal.load(open(3, "rb", closefd=False))
 from evalbot.guest import libraries
 readable = libraries.adopt(settings["library_folders"], settings["module_files"])
 from evalbot.guest import boot
@@ -42,25 +44,26 @@ def spawn(settings: Settings) -> tuple[int, Socket]:
     """The keeper's id, which is also that of its process session, and the socket to it."""
     try:
         ours, theirs = socket_pair()
-        # A file, so that a prelude of any size is handed over at once, while the caller goes on starting up.
-        with open(os.memfd_create("settings"), "w+b") as file:
-            marshal.dump(settings.for_guest() | _libraries(settings.modules), file)
-            file.seek(0)
-            return _spawn(file.fileno(), theirs), ours
+        message = marshal.dumps(settings.for_guest() | _libraries(settings.modules))
+        pid = _spawn(theirs)
+        del theirs
+        ours.settimeout(_START_SECONDS)
+        ours.sendall(message, _socket.MSG_NOSIGNAL)
+        ours.setblocking(False)
+        return pid, ours
     except OSError as error:
         raise SandboxError(f"no sandbox can be built: {error}") from error
 
 
-def _spawn(settings: int, socket: int) -> int:
+def _spawn(socket: int) -> int:
     loader_path = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     return os.posix_spawn(
         sys.executable,
         [sys.executable, "-S", "-P", "-c", _BOOT, f"{_PACKAGE}/__init__.py"],
         _ENVIRONMENT | loader_path,
         file_actions=[
-            (os.POSIX_SPAWN_DUP2, settings, 0),
             (os.POSIX_SPAWN_DUP2, socket, 3),
-            *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_WRONLY, 0) for standard in (1, 2)],
+            *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_RDWR, 0) for standard in (0, 1, 2)],
         ],
         setsid=True,
         setsigmask=(),
