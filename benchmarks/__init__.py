@@ -1,0 +1,1 @@
+"""Measurements, side by side with the peers. docs/performance.md says how to run them, and what they gave."""

@@ -1,0 +1,96 @@
+"""Timing, and reporting."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from tests.sandbox.processes import stat_of
+
+IDLE_SECONDS = 0.01  # between calls, so that each starts on an idle machine, clear of the last one's clean-up
+
+
+def medians(contestants: dict[str, Callable], inputs: Iterable, rounds: int, pause=IDLE_SECONDS) -> dict[str, float]:
+    """Seconds for each. They take turns at every input, so that a slow minute is slow for all."""
+    times = {name: [] for name in contestants}
+    for each in [*inputs] * rounds:
+        for name, call in contestants.items():
+            time.sleep(pause)
+            started = time.perf_counter()
+            call(each)
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def rate(call: Callable, inputs: list, callers: int, seconds: float = 3) -> float:
+    """Calls a second, with so many threads calling flat out."""
+    done = []
+
+    def keep_calling():
+        while time.perf_counter() < started + seconds:
+            done.append(call(inputs[len(done) % len(inputs)]))
+
+    threads = [threading.Thread(target=keep_calling) for _ in range(callers)]
+    started = time.perf_counter()
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return len(done) / (time.perf_counter() - started)
+
+
+def checked(call: Callable[[str], str], expressions: Iterable[str]) -> Callable[[str], str]:
+    """`call`, failing if its answer is not CPython's. The expressions are this folder's own."""
+    expected = {code: repr(eval(code)) for code in expressions}
+
+    def check(code):
+        answer = call(code)
+        assert answer.endswith(expected[code]), (code, answer)
+        return answer
+
+    return check
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    parents = {int(path.name): stat_of(path.name) for path in Path("/proc").glob("[0-9]*")}
+    found = [pid]
+    for member in found:
+        found += [child for child, stat in parents.items() if stat and int(stat[1]) == member]
+    return found
+
+
+def pss_mb(pid: int) -> float:
+    """The proportional memory of a process and its descendants."""
+    total = 0
+    for member in family(pid):
+        try:
+            lines = Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return total / 1024
+
+
+def ms(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+
+
+def table(head: list[str], rows: Iterable[Iterable[object]]) -> None:
+    for row in head, ["---"] * len(head), *rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()
+
+
+class Goals:
+    """Each measured figure beside what it must be."""
+
+    def __init__(self):
+        self.rows = []
+
+    def at_least(self, name: str, value: float, must: float, unit: str = "×") -> None:
+        self.rows.append([name, f"{value:.3g}{unit}", f"≥ {must:g}{unit}", "yes" if value >= must else "**no**"])
+
+    def at_most(self, name: str, value: float, must: float, unit: str = "×") -> None:
+        self.rows.append([name, f"{value:.3g}{unit}", f"≤ {must:g}{unit}", "yes" if value <= must else "**no**"])
