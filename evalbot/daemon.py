@@ -105,7 +105,8 @@ async def _watch(name: str, adapter: Adapter, stopping: asyncio.Event) -> bool:
     try:
         await adapter(stopping)
     except Exception as error:
-        log.error("%s has stopped: %s", name, str(error) or repr(error), exc_info=log.isEnabledFor(logging.DEBUG))
+        foreseen = isinstance(error, OSError) or type(error).__module__.startswith("evalbot.")
+        log.error("%s has stopped: %s", name, error, exc_info=not foreseen)
         return False
     return True
 

@@ -8,7 +8,7 @@ from evalbot.chat.answers import Answer, Voice, from_result, lines, printed, rea
 from evalbot.chat.messages import Message
 from evalbot.definitions import Outcome, Scope, Skipped
 
-MEMORY_ONLY = "kept in memory only, so not for long: log in to an account to make definitions last"
+MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
 UNTIL_RESTART = "kept until the bot restarts"
 
 
@@ -50,7 +50,7 @@ def define(call: Call) -> Answer:
     notes: tuple[str, ...] = (outcome.entry.label,)
     if not call.scope.persistent:
         notes += (UNTIL_RESTART if call.message.persistent else MEMORY_ONLY,)
-    text = lines(f"Defined {', '.join(outcome.entry.binds)}".rstrip(), printed(outcome.result))
+    text = lines(f"Defined {', '.join(outcome.names)}".rstrip(), printed(outcome.result))
     return Answer(text, notes=notes + read_as(outcome.result), changed=True)
 
 

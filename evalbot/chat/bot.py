@@ -51,7 +51,10 @@ class Bot:
         Start a task for each message, in the order of arrival: one user's messages are answered in that order, and
         whatever is past a rate or a queue's length is refused at once, so the tasks are bounded.
         """
-        request = Request(EVALUATE, message.text, True) if message.candidate else parse(message.text, message.platform)
+        if message.candidate:
+            request: Request | None = Request(EVALUATE, message.text, may_be_prose=True, candidate=True)
+        else:
+            request = parse(message.text, message.platform)
         if request is None:
             return None
         log.debug("%s asks for %s in %s", message.user, request.command.names[0], message.scope)
@@ -117,7 +120,7 @@ class Bot:
         return answer
 
     async def _answer(self, request: Request, message: Message, stop: Stop, deadline: float) -> Answer | None:
-        command, argument, _ = request
+        command, argument = request.command, request.argument
         if len(message.text.encode(errors="replace")) > self.source_limit:
             return say(f"That is longer than the source limit of {self.source_limit} bytes.")
         if command.action is None:
@@ -156,13 +159,12 @@ def _code_in(text: str, platform: Platform) -> str:
 
 
 def _may_be_quotation(request: Request, message: Message) -> bool:
-    if message.candidate:
+    if request.candidate:
         return repair.is_prose(request.argument) or repair.is_one_word(request.argument)
     return request.may_be_prose and not message.private and repair.is_prose(request.argument)
 
 
 def _was_quotation(request: Request, message: Message, answer: Answer) -> bool:
-    # Nothing but its being valid marks a candidate as code.
     if answer.error.startswith(SYNTAX_ERRORS):
-        return message.candidate or _may_be_quotation(request, message)
+        return request.candidate or _may_be_quotation(request, message)
     return answer.error.startswith("NameError") and _may_be_quotation(request, message)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evalbot.chat import actions
 from evalbot.chat.answers import Answer, say
 from evalbot.chat.messages import Platform
-from evalbot.chat.repair import without_colours
+from evalbot.chat.repair import is_one_word, without_colours
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ _BY_NAME = {name: command for command in COMMANDS for name in command.names}
 
 # The space tells `> x` from faces such as >_< and >:(. A pasted prompt is left on, for repair.unwrap.
 _QUOTED = re.compile(r">(?:\s|(?=`))|(?=>>>\s|»>\s)")
+_UNSPACED = re.compile(r""">(?:[^\W_]|['"(\[{])""")
 _FIRST_WORD = re.compile(r"\S([A-Za-z]{1,16})(?=[\s`]|$)")
 
 
@@ -60,6 +61,7 @@ class Request(NamedTuple):
     command: Command
     argument: str
     may_be_prose: bool = False  # it came by `>`, which people also quote with
+    candidate: bool = False  # nothing but its being valid marks it as code
 
 
 def parse(text: str, platform: Platform) -> Request | None:
@@ -67,6 +69,8 @@ def parse(text: str, platform: Platform) -> Request | None:
     if quoted := _QUOTED.match(text):
         argument = text[quoted.end() :]
         return Request(EVALUATE, argument, may_be_prose=True) if argument.strip() else None
+    if _UNSPACED.match(text) and not is_one_word(text[1:]):  # >1+1, but not >9000
+        return Request(EVALUATE, text[1:], may_be_prose=True, candidate=True)
     if not (word := _FIRST_WORD.match(text)):
         return None
     if word[0] == ":t":

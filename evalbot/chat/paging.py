@@ -22,10 +22,10 @@ GUARD = "→ "
 # On IRC any sign may be some bot's prefix, and any word its name, so only what looks like a value goes bare.
 _VALUE = re.compile(
     r"""
-      -?\d | b?['"] | \( | <(?:class|function)\ | \w[\w.]*(?:[(\[]|$)
+      \d | -[\d.]++(?!\w\w*[^\W\d]) | b?['"] | \( | <(?:class|function)\ | \w[\w.]*(?:[(\[]|$)
     | [\[{](?![\w\[\]{}^|-]*[^\W\d][\]}]?:\ [A-Za-z]|[\w-]+[\]}][:,]?\ [A-Za-z])  # not a nick in brackets
     | [A-Z]\w*(?:Error|Exception|Exit|Interrupt|Iteration):
-    | Refused: | Stopped:
+    | Refused: | Stopped: | Falsified\ by | OK,\ passed
     """,
     re.VERBOSE,
 )

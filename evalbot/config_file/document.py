@@ -1,7 +1,9 @@
 """A YAML file as a tree of nodes, and errors that point into it without quoting it."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import yaml
 from yaml import Node
@@ -10,6 +12,8 @@ from evalbot.text import visible
 
 # A thousand times a real file, and still read in seconds.
 MAX_FILE_BYTES = 1 << 20
+# No setting is more than six deep, and PyYAML's time grows with the square of the depth.
+MAX_DEPTH = 32
 
 BARE_CHANNEL = re.compile(r"\s*#+[^\s#]")
 QUOTE_CHANNELS = 'YAML reads an unquoted # as the start of a comment: put quotes round it, as in "#python"'
@@ -39,9 +43,7 @@ class Document:
             source = read_bytes(self._path)
             loader = yaml.SafeLoader(source)
             self._lines = source.decode(loader.encoding or "utf-8").splitlines()
-            for token in yaml.scan(source):
-                if token.id in ("[", ",") and BARE_CHANNEL.match(self.after(token.end_mark)):
-                    raise self.error_at(token.end_mark.line, self._key_on(token.end_mark.line), QUOTE_CHANNELS)
+            self._check_brackets(yaml.scan(source))
             return loader.get_single_node()
         except OSError as error:
             raise ConfigError(f"{self._path}: {error.strerror}") from None
@@ -49,6 +51,16 @@ class Document:
             raise ConfigError(f"{self._path}: not plain UTF-8 text; save it as UTF-8") from None
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
+
+    def _check_brackets(self, tokens: Iterable[Any]) -> None:
+        depth = 0
+        for token in tokens:
+            line = token.end_mark.line
+            depth += (token.id in ("[", "{")) - (token.id in ("]", "}"))
+            if depth > MAX_DEPTH:
+                raise self.error_at(line, "", "nested too deeply")
+            if token.id in ("[", ",") and BARE_CHANNEL.match(self.after(token.end_mark)):
+                raise self.error_at(line, self._key_on(line), QUOTE_CHANNELS)
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]

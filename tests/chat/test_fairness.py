@@ -1,0 +1,138 @@
+"""Slow jobs here sleep far longer than a test lasts, so an answer that arrives at all did not wait for them."""
+
+import asyncio
+
+import pytest
+
+from evalbot.chat.turns import BUSY, QUICK_PLACES, SLOW_SECONDS
+from evalbot.rates import MAX_KEYS, RateLimit, Recent
+
+ENDLESS = "> time.sleep(50)"
+PLACES = 6
+
+
+@pytest.fixture(autouse=True)
+async def leave_nothing_running(open_room):
+    yield
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await open_room().until_running(0)
+
+
+async def quickly(room, text, user, **fields):
+    return await asyncio.wait_for(room.say(text, user, **fields), 25)
+
+
+async def test_one_users_messages_are_answered_in_order(room):
+    texts = ["@let a = time.sleep(0.1) or 1", "@let a += 1", "@help", "> str(a) * 500", "@more"]
+    finished = []
+    tasks = [room.start(text) for text in texts]
+    for task in tasks:
+        task.add_done_callback(finished.append)
+    replies = await asyncio.gather(*tasks)
+    assert finished == tasks
+    assert replies[-1].endswith("222'")
+
+
+async def test_a_flood_runs_one_job_and_gets_one_notice(open_room):
+    room = open_room(waiting_per_user=3)
+    flood = [room.start(ENDLESS, "eve", scope=("test", str(number))) for number in range(200)]
+    await room.until_running(1)
+    assert await quickly(room, "> 1+1", "bob") == "2"
+    await room.until_running(1)
+    refusals = [task.result() for task in flood if task.done()]
+    assert len(refusals) == 196
+    assert [reply for reply in refusals if reply] == [refusals[0]]
+
+
+async def test_a_few_floods_do_not_fill_the_queue_for_others(open_room):
+    room = open_room(waiting_in_all=4)
+    floods = [room.start(ENDLESS, user) for _ in range(20) for user in "abc"]
+    await room.until_running(3)
+    assert sum(not task.done() for task in floods) == PLACES + 4
+    assert await quickly(room, "> 1+1", "bob") == "2"
+
+
+async def test_any_number_of_repeated_slow_jobs_leave_room_for_a_quick_one(room):
+    users = [f"user{number}" for number in range(PLACES + 2)]
+    await asyncio.gather(*(room.say(f"> time.sleep({SLOW_SECONDS + 0.1})", user) for user in users))
+    loops = [room.start(ENDLESS, user) for user in users]
+    await room.until_running(PLACES - QUICK_PLACES)
+    assert await quickly(room, "> 1+1", "bob") == "2"
+    assert not any(task.done() for task in loops)
+
+
+async def test_slow_definitions_do_not_delay_their_channel(room):
+    await room.say("@let a = 1")
+    definitions = [room.start("@let a = time.sleep(50)", f"user{number}") for number in range(PLACES * 2)]
+    await room.until_running(1)
+    assert await quickly(room, "> a + 1", "bob") == "2"
+    assert await quickly(room, "@defs", "bob") == "1 name: a"
+    assert (await quickly(room, "@let b = 1", "bob", scope=("test", "#b"))).startswith("Defined")
+    assert not any(task.done() for task in definitions)
+
+
+async def test_overload_is_refused_at_once_and_passes(open_room):
+    room = open_room(waiting_in_all=2)
+    loops = [room.start(ENDLESS, f"user{number}") for number in range(PLACES + 2)]
+    await room.until_running(PLACES)
+    assert await quickly(room, "> 1+1", "bob") == BUSY
+    for task in loops:
+        task.cancel()
+    await room.until_running(0)
+    assert await quickly(room, "> 1+1", "bob") == "2"
+
+
+async def test_a_request_that_waits_too_long_is_not_run(open_room):
+    room = open_room(wait_seconds=0.05)
+    room.start(ENDLESS)
+    await room.until_running(1)
+    assert "waited too long" in await quickly(room, "@let a = 1", "alice")
+    assert await room.say("@defs", "bob") == "Nothing is defined here."
+
+
+async def test_the_rate_is_for_each_user_with_a_single_notice(open_room):
+    room = open_room(requests_per_minute=2)
+    texts = ["> 1", "@help", "chatter", "> I agree with that", "> 3", "> 4", "@help"]
+    first, _, *rest = await asyncio.gather(*map(room.start, texts))
+    assert first == "1"
+    assert [reply and reply[:9] for reply in rest] == [None, None, "Slow down", None, None]
+    assert await room.say("> 5", "bob") == "5"
+
+
+async def test_winding_down_finishes_what_runs_and_refuses_what_waits(room):
+    running, waiting = room.start("> time.sleep(0.5) or 1"), room.start("> 2")
+    await room.until_running(1)
+    room.bot.wind_down()
+    assert await running == "1"
+    assert "shutting down" in await waiting
+
+
+def test_a_rate_refills_evenly_and_saves_up_one_minute_at_most():
+    now = 0
+    rate = RateLimit(3, lambda: now)
+    assert [rate.take("a") for _ in range(4)] == [0, 0, 0, 20]
+    now = 15
+    assert rate.take("a") == 5
+    now = 20
+    assert [rate.take("a") for _ in range(2)] == [0, 20]
+    now = 1000
+    assert [rate.take("a") for _ in range(4)] == [0, 0, 0, 20]
+
+
+def test_a_rate_forgets_the_quiet_but_not_a_flood():
+    rate = RateLimit(1, lambda: 0)
+    assert rate.take("quiet") == rate.take("flood") == 0
+    for number in range(MAX_KEYS * 2):
+        rate.take(number)
+        assert rate.take("flood") > 0
+    assert rate.take("quiet") == 0
+
+
+def test_recent_keeps_the_newest_within_its_weight():
+    recent = Recent(5, len)
+    for key, value in ("a", "xx"), ("b", "xx"), ("a", "x"), ("c", "xxx"):
+        recent.put(key, value)
+    assert list(recent) == ["a", "c"]
