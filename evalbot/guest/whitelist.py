@@ -126,7 +126,10 @@ class Whitelist:
         return None
 
     def _shown(self, name: str, attribute: str, value: object) -> object:
-        return self.view(_module_name(name, attribute, value)) if isinstance(value, ModuleType) else value
+        # A few, such as sys.monitoring, are modules that cannot be imported.
+        if isinstance(value, ModuleType) and (known_as := _module_name(name, attribute, value)) in sys.modules:
+            return self.view(known_as)
+        return value
 
     def _fetch(self, name: str, attribute: str) -> Any:
         view, module, submodule = self._views[name], sys.modules[name], f"{name}.{attribute}"
