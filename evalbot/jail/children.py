@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+KILLED = "the run's {} process was killed. If a tree was not handed back, `evalbot jail --chown PATH true` does it"
 _NO_NAMESPACES = (
     "this host refuses the namespaces that the jail needs ({}). Allow user namespaces: see user.max_user_namespaces"
     " and, on Ubuntu, kernel.apparmor_restrict_unprivileged_userns; a container must be privileged"
@@ -71,4 +72,4 @@ class Child:
     def finish(self, name: str) -> Outcome:
         outcome = self.answer()
         os.waitpid(self.pid, 0)
-        return outcome or Outcome("fault", FAULT, f"the run's {name} process was killed")
+        return outcome or Outcome("fault", FAULT, KILLED.format(name))

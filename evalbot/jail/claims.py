@@ -35,3 +35,7 @@ class Claims:
     def release(self) -> None:
         while self._held:
             self._held.popitem()[1].close()
+
+    def close(self) -> None:
+        self.release()
+        self._probe.close()

@@ -10,7 +10,8 @@ import resource
 
 from evalbot.jail.outcome import CANNOT_RUN, NOT_FOUND, Outcome
 from evalbot.jail.settings import UNLIMITED
-from evalbot.kernel import command_rules, libc, own_sockets, privileges
+from evalbot.jail.signals import ENDING
+from evalbot.kernel import command_rules, landlock, libc, privileges
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ def start(settings: Settings, filters: list[Filter], answer: int) -> Outcome:
     privileges.volunteer_for_oom_killer()
     privileges.become(privileges.NOBODY, privileges.NOBODY)
     privileges.drop()
-    if own_sockets.can_scope():
-        own_sockets.allow_only()
+    if landlock.can_scope_sockets():
+        landlock.allow_only_own_sockets()
     os.closerange(3, answer)
     os.closerange(answer + 1, _LAST_DESCRIPTOR)
     _reset_signals()
@@ -37,12 +38,12 @@ def start(settings: Settings, filters: list[Filter], answer: int) -> Outcome:
 
 
 def compile_filters() -> list[Filter]:
-    return command_rules.filters(local_sockets=own_sockets.can_scope())
+    return command_rules.filters(local_sockets=landlock.can_scope_sockets())
 
 
 def _reset_signals() -> None:
-    """Python ignores these two, and the front has blocked others. A program would inherit both."""
-    for number in _signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGXCPU, _signal.SIGINT:
+    """A program would inherit the signals that Python or the caller ignores, and those that the front has blocked."""
+    for number in _signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGXCPU, *ENDING:
         _signal.signal(number, _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
 

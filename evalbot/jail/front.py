@@ -5,9 +5,9 @@ from __future__ import annotations
 import _signal
 import gc
 import os
-from _signal import SIGCHLD, SIGCONT, SIGINT, SIGSTOP, SIGTSTP
+from _signal import SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGSTOP, SIGTSTP
 
-from evalbot.jail import keeper, streams
+from evalbot.jail import children, keeper, streams
 from evalbot.jail.outcome import FAULT
 from evalbot.jail.signals import ENDING, PASSING
 
@@ -22,7 +22,9 @@ def run(settings: Settings) -> int:
     """The exit status. This takes over the process's signals, so it is the last thing that a program does."""
     streams.fill_closed()
     keyboard, modes = streams.has_keyboard(), streams.TerminalModes()
-    watched = {number for number in {*ENDING, *PASSING, SIGTSTP} if _signal.getsignal(number) != _signal.SIG_IGN}
+    watched = {*ENDING, *PASSING, SIGTSTP}
+    if _signal.getsignal(SIGHUP) == _signal.SIG_IGN:  # by nohup
+        watched.remove(SIGHUP)
     _signal.signal(SIGCHLD, _signal.SIG_DFL)
     # The jail's other processes inherit this, so that a polite signal cannot stop them half way.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, {*watched, SIGCHLD})
@@ -41,7 +43,7 @@ def run(settings: Settings) -> int:
     status, was_ctrl_c = _relay(pid, sender, watched, keyboard)
     modes.restore()
     if status < 0:
-        keeper.say("the run's keeper process was killed")
+        keeper.say(children.KILLED.format("keeper"))
         return FAULT
     if was_ctrl_c:  # a shell leaves its loop only if the command dies of the signal
         _signal.signal(SIGINT, _signal.SIG_DFL)

@@ -45,8 +45,9 @@ class _Keeper:
         self._report: Report | None = None
 
     def run(self) -> Outcome:
+        claims = Claims()
         try:
-            outcome = self._claim_and_run()
+            outcome = self._claim_and_run(claims)
         except Exception as error:
             outcome = Outcome("fault", FAULT, explain(error))
         if outcome.verdict == "fault":
@@ -54,10 +55,10 @@ class _Keeper:
                 self._write_report(outcome)
             except Fault:
                 pass  # the first fault is the one to tell
+        claims.close()
         return outcome
 
-    def _claim_and_run(self) -> Outcome:
-        claims = Claims()
+    def _claim_and_run(self, claims: Claims) -> Outcome:
         trees = self._wait_for_trees(claims)
         self._write_report(None)
         ids = Ids()

@@ -12,8 +12,9 @@ from evalbot.kernel import libc
 
 _KCMP_VM = 1
 _LOOKS = 3
-_FORKED_PYTHON_BYTES = 16 << 20  # the kernel's peak for the command includes its short life as a fork of this process
-_CROWD, _CROWD_NICENESS = 32, 15  # so many busy threads would leave the meter too little of the CPU to keep up
+_LAUNCH_BYTES = 8 << 20  # more than the command adds to this process's memory before it starts the program
+# Many busy processes would leave the meter too little of the CPU to keep up. At these, they weigh about as much as one.
+_NICENESS_BY_CROWD = {8: 10, 24: 15, 48: 19}
 
 
 class Meter:
@@ -25,14 +26,21 @@ class Meter:
         self._shared = SharedMemory(scratch, trees)
         self._own_seconds: dict[tuple[int, int], float] = {}
         self._departed_seconds = 0.0
+        self._launcher_bytes = procfs.sizes(procfs.read("self/status"), b"VmRSS") + _LAUNCH_BYTES
+        self._has_seen_program = False
         self._kcmp: int = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(b"kcmp")  # libc has no wrapper
 
     def measure(self) -> None:
-        processes = procfs.processes()
-        if sum(process.threads for process in processes) > _CROWD:
-            _lower_priority(self._uid)
+        processes, busy = [], 0
+        for process in procfs.processes():
+            processes.append(process)
+            busy += process.is_busy
+            if process.is_busy and busy in _NICENESS_BY_CROWD:
+                _lower_priority(self._uid, _NICENESS_BY_CROWD[busy])
         self._add_up_cpu(processes)
-        self._note(max((procfs.sizes(process.status, b"VmHWM") for process in processes), default=0))
+        largest = max((procfs.sizes(process.status, b"VmHWM") for process in processes), default=0)
+        self._has_seen_program |= largest > 0
+        self._note(largest)
         self._note(self._total_bytes(processes))
 
     def finish(self) -> None:
@@ -40,9 +48,11 @@ class Meter:
         self._add_up_cpu([])
         self._note(self._shared.measure([]))
         largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-        if largest > _FORKED_PYTHON_BYTES:
+        # That peak includes the command's short life as a fork of this process, so a low one is only an upper bound.
+        if largest > self._launcher_bytes:
             self._note(largest)
-        self.peak_bytes = max(self.peak_bytes, min(largest, self._memory_limit))
+        elif not self._has_seen_program:
+            self._note(min(largest, self._memory_limit))
 
     def _note(self, size: int) -> None:
         self.peak_bytes = max(self.peak_bytes, size)
@@ -69,8 +79,16 @@ class Meter:
         # if a sharer exits half way through, so a new peak must show more than once.
         for _ in range(_LOOKS if len(processes) > 1 else 0):
             if rest + private > self.peak_bytes:
-                private = min(private, sum(map(self._fair_share_bytes, processes)))
+                private = min(private, self._fair_shares(processes))
         return rest + private
+
+    def _fair_shares(self, processes: list[procfs.Process]) -> int:
+        total = 0
+        for process in processes:
+            total += self._fair_share_bytes(process)
+            if total > self._memory_limit:
+                break  # the run goes on growing while the rest is counted
+        return total
 
     def _fair_share_bytes(self, process: procfs.Process) -> int:
         if self._borrows_memory(process):
@@ -91,8 +109,9 @@ def _private_bytes(process: procfs.Process) -> int:
     return procfs.sizes(process.status, b"RssAnon", b"VmSwap")
 
 
-def _lower_priority(uid: int) -> None:
+def _lower_priority(uid: int, niceness: int) -> None:
     try:
-        os.setpriority(os.PRIO_USER, uid, max(_CROWD_NICENESS, os.nice(0)))
+        if os.getpriority(os.PRIO_USER, uid) < niceness:
+            os.setpriority(os.PRIO_USER, uid, niceness)
     except OSError:
-        pass  # all have ended, or one is lower already
+        pass  # all have ended, or some are lower already

@@ -1,6 +1,12 @@
 """What the run's own /proc says about one of its processes."""
 
+from __future__ import annotations
+
 import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -31,6 +37,7 @@ class Process:
         self.own_seconds = (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND
         self.reaped_seconds = (int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND
         self.pid, self.parent, self.threads = pid, int(fields[1]), int(fields[17])
+        self.is_busy = fields[0] == b"R"
         self.task = pid
         self.status = read(f"{pid}/status")
         if b"\nVmRSS:" not in self.status and self.threads > 1:
@@ -48,13 +55,11 @@ class Process:
                 return
 
 
-def processes() -> list[Process]:
+def processes() -> Iterator[Process]:
     """All but process 1, in the order of their ids."""
-    found = []
     for name in os.listdir("/proc"):
         if name.isdigit() and name != "1":
             try:
-                found.append(Process(int(name)))
+                yield Process(int(name))
             except ProcessLookupError:
                 pass
-    return found

@@ -64,17 +64,24 @@ class Report:
         folder = os.open("/", os.O_PATH)
         for name in filter(None, self._folder.split("/")):
             folder = _enter(folder, name)
+        _make_way(folder, self._name)  # first, so that a run that fills the disk cannot keep a forgery there
         draft = _unique_name()
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
-            file.write(text)
         try:
-            if _is_folder(folder, self._name):
-                os.rename(self._name, _unique_name(), src_dir_fd=folder, dst_dir_fd=folder)
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                file.write(text)
             os.rename(draft, self._name, src_dir_fd=folder, dst_dir_fd=folder)
-        except OSError:
-            os.unlink(draft, dir_fd=folder)
-            raise
-        os.close(folder)
+        finally:
+            _make_way(folder, draft)
+            os.close(folder)
+
+
+def _make_way(folder: int, name: str) -> None:
+    try:
+        os.unlink(name, dir_fd=folder)
+    except IsADirectoryError:
+        os.rename(name, _unique_name(), src_dir_fd=folder, dst_dir_fd=folder)
+    except FileNotFoundError:
+        pass
 
 
 def _unique_name() -> str:
@@ -91,10 +98,7 @@ def _is_folder(folder: int, name: str) -> bool:
 def _enter(folder: int, name: str) -> int:
     """Step into a folder that was there before the run, making it again if the run took it away."""
     if not _is_folder(folder, name):
-        try:
-            os.unlink(name, dir_fd=folder)
-        except FileNotFoundError:
-            pass
+        _make_way(folder, name)
         os.mkdir(name, dir_fd=folder)
     inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     os.close(folder)

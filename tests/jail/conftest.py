@@ -38,6 +38,13 @@ class Caller:
     def jail(self, *arguments, **options):
         return self.run(EVALBOT, "jail", *arguments, **options)
 
+    def jail_with_mounts(self, script, *arguments):
+        """A run in a mount namespace of its own, which root has prepared."""
+        need_root()
+        prepare = [need("unshare"), "-m", "sh", "-ec", f'{script}; exec "$@"', ""]
+        words = prepare + self.words(EVALBOT, "jail", *arguments)
+        return subprocess.run(words, cwd=self.folder, capture_output=True, text=True)
+
     def output(self, *arguments, **options):
         run = self.jail(*arguments, **options)
         assert (run.returncode, run.stderr) == (0, "")

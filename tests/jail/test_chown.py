@@ -16,13 +16,6 @@ def mode(path):
     return stat.S_IMODE(path.lstat().st_mode)
 
 
-def with_mounts(caller, script, *arguments):
-    """A run in a mount namespace of its own, which root has prepared."""
-    need_root()
-    words = [need("unshare"), "-m", "sh", "-ec", f'{script}; exec "$@"', "", *caller.words(EVALBOT, "jail", *arguments)]
-    return subprocess.run(words, cwd=caller.folder, capture_output=True, text=True)
-
-
 def test_the_tree_is_the_commands_and_comes_back(caller):
     caller.shell("mkdir -m 700 work; echo old > work/old; chmod 600 work/old; echo single > single")
     script = "cd work; cat old; mkdir d; mv old d; mkfifo d/f; ln -s /nowhere d/l; ln d/old hard; echo new > ../single"
@@ -140,7 +133,7 @@ def test_other_peoples_files_are_left_alone(ordinary):
 
 def test_a_mount_in_the_tree_is_left_alone(caller):
     caller.shell("mkdir -p work/mounted; mkdir -m 700 other; echo secret > other/f")
-    run = with_mounts(caller, "mount --bind other work/mounted", *AT_WORK, "cat work/mounted/f; touch work/new")
+    run = caller.jail_with_mounts("mount --bind other work/mounted", *AT_WORK, "cat work/mounted/f; touch work/new")
     assert (run.returncode, run.stdout) == (0, "")
     assert caller.owners(".") == {caller.ids}
 
@@ -148,7 +141,9 @@ def test_a_mount_in_the_tree_is_left_alone(caller):
 def test_a_file_system_that_cannot_do_it_changes_nothing(caller):
     caller.shell("mkdir a frozen; touch a/f")
     before = (caller.folder / "a/f").stat().st_ctime_ns
-    run = with_mounts(caller, "mount --bind -o ro frozen frozen", "--chown", "a", "--chown", "frozen", "echo", "ran")
+    run = caller.jail_with_mounts(
+        "mount --bind -o ro frozen frozen", "--chown", "a", "--chown", "frozen", "echo", "ran"
+    )
     assert (run.returncode, run.stdout) == (125, "")
     assert "'frozen': its file system cannot change owners" in run.stderr
     assert (caller.folder / "a/f").stat().st_ctime_ns == before

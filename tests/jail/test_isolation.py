@@ -4,7 +4,6 @@ import contextlib
 import os
 import select
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 
 from evalbot.kernel import landlock
 from tests.jail.conftest import need_root
-from tests.support import EVALBOT, need, wait_until
+from tests.support import EVALBOT, wait_until
 
 # The same command, on what it takes for a kernel whose Landlock knows nothing of sockets.
 ON_AN_OLDER_KERNEL = """
@@ -60,11 +59,9 @@ def test_hide(caller):
 
 @pytest.mark.parametrize("flag", ["--hide-home-directories", "--hide_home_directories"])
 def test_hide_home_directories(caller, flag):
-    need_root()
-    with_homes = [need("unshare"), "-m", "sh", "-c", 'mount -t tmpfs none /home; mkdir /home/ada; exec "$@"', ""]
     for flags, listing in ([], "ada\n"), ([flag], ""):
-        words = with_homes + caller.words(EVALBOT, "jail", *flags, "ls", "/home")
-        assert subprocess.check_output(words, text=True) == listing
+        run = caller.jail_with_mounts("mount -t tmpfs none /home; mkdir /home/ada", *flags, "ls", "/home")
+        assert (run.returncode, run.stdout) == (0, listing)
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -96,3 +97,8 @@ def test_file_size(caller):
     assert_stopped(caller.report("-f", "2", "--chown", "work", "sh", "-c", "exec yes > work/y"), "file_size", "-f")
     assert (caller.folder / "work/y").stat().st_size == 2048
     assert caller.owners("work") == {caller.ids}
+
+
+def test_a_large_launcher_is_not_charged_to_the_command(caller):
+    large = "import sys; from evalbot.cli.jail import main; ballast = b'x' * 120_000_000; sys.exit(main(['true']))"
+    assert caller.run(sys.executable, "-c", large).returncode == 0

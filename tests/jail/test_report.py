@@ -65,3 +65,14 @@ def test_it_is_written_after_sigkill(caller):
     run.kill()
     wait_until((caller.folder / "r").exists)
     assert json.loads((caller.folder / "r").read_text())["verdict"] == "interrupted"
+
+
+def test_a_full_disk_does_not_keep_a_forgery(caller):
+    caller.shell("mkdir work")
+    small_disk = f"mount -t tmpfs -o size=8k,uid={caller.ids[0]},gid={caller.ids[1]} none work"
+    show_report = """set -- sh -c '"$@"; echo $?; ls -A work' "" "$@" """
+    script = f"{FORGED} work/r; ln work/r work/kept; yes > work/full"
+    flags = "--chown", "work", "--report", "work/r"
+    run = caller.jail_with_mounts(f"{small_disk}; {show_report}", *flags, "sh", "-c", script)
+    assert run.stdout.split() == ["125", "full", "kept"]
+    assert "--report 'work/r': No space left" in run.stderr

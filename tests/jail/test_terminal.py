@@ -15,7 +15,11 @@ class Terminal:
     def __init__(self, caller):
         self.master, slave = os.openpty()
         os.fchown(slave, caller.ids[0], -1)
-        words = [need("setsid"), "--ctty", *caller.words("bash", "--norc", "--noediting", "-b")]
+        words = [
+            need("setsid"),
+            "--ctty",
+            *caller.words("env", "--default-signal", "bash", "--norc", "--noediting", "-b"),
+        ]
         environment = {"PATH": f"{Path(EVALBOT).parent}:{os.environ['PATH']}", "PS1": "prompt> ", "HISTFILE": ""}
         self.shell = subprocess.Popen(
             words, stdin=slave, stdout=slave, stderr=slave, cwd=caller.folder, env=environment
