@@ -30,6 +30,11 @@ def test_inputs_are_bound(server):
     assert server.post("eval", code="price * 2", inputs={"price": 21}).json["data"] == 42
 
 
+def test_a_body_saved_on_windows_is_read(server):
+    body = '{"code": "x = 1\\r\\nx + 1"}\r\n'.encode("utf-8-sig")
+    assert server.request("POST", "/api/eval", body).json["value"] == "2"
+
+
 def test_results_are_strict_json(server):
     body = server.post("eval", code="[float('nan'), 10**5000, '\\ud800', b'\\0', {1: 2}]").body
     assert json.loads(body, parse_constant=pytest.fail)["status"] == "ok"
@@ -131,7 +136,7 @@ def test_a_dropped_connection_stops_a_one_off(server):
         (b"{}", 400, "`code`"),
         (b'{"code": 1}', 400, "$.code"),
         (b'{"code": "1", "sesion": "a"}', 400, "`sesion`"),
-        (b'{"code": "\xff"}', 400, "UTF-8"),
+        (b'{"code": "\xff"}', 400, "utf-8"),
         (b'{"code": "1", "session": "a", "inputs": {}}', 400, "one-off"),
         (b'{"code": "1", "inputs": {"a": ' + b"[" * 100_000, 400, "nested"),
         (b'{"code": "1", "session": ""}', 404, "expired"),

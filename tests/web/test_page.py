@@ -1,8 +1,12 @@
 """The page, in headless Chromium. Playwright's async API is used, since the other cannot share a run with asyncio."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
@@ -74,6 +78,13 @@ def last(page, part):
 async def expire(page, server):
     session = await page.evaluate("JSON.parse(sessionStorage['evalbot.work']).session")
     assert server.request("DELETE", f"/api/sessions/{session}").status == 204
+
+
+def descendants(process):
+    children = [
+        int(child) for file in Path(f"/proc/{process}/task").glob("*/children") for child in file.read_text().split()
+    ]
+    return children + [each for child in children for each in descendants(child)]
 
 
 async def test_each_visitor_has_a_session(page, visit, server):
@@ -213,7 +224,7 @@ async def test_reset_forgets_and_can_be_taken_back(page):
     await enter(page, "x = 5")
     await page.click("#reset")
     await expect(page.locator(".entry")).to_have_count(0)
-    await page.get_by_role("button", name="Bring it back").click()
+    await page.get_by_role("button", name="Undo").click()
     await enter(page, "x")
     await expect(last(page, ".value")).to_have_text("5")
     await page.click("#reset")
@@ -254,6 +265,19 @@ async def test_an_expired_session_can_be_run_again(page, server, reload):
     await page.keyboard.press("Enter")
     await expect(last(page, ".value")).to_have_text("('Ada', 3)")
     await expect(page.locator(".entry")).to_have_count(3)
+
+
+async def test_a_lost_process_can_be_run_again(visit):
+    with Server() as server:
+        page = await visit(server.url)
+        await enter(page, "x = 5")
+        for process in descendants(server.process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+        await enter(page, "x")
+        await page.get_by_role("button", name="Run the transcript again").click()
+        await enter(page, "x + 1")
+        await expect(last(page, ".value")).to_have_text("6")
 
 
 async def test_a_phone_can_run_every_example(visit, server):

@@ -12,6 +12,7 @@ from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.gate import Gate
 from evalbot.adapters.web.metrics import Metrics
 from evalbot.adapters.web.refusal import Refusal
+from evalbot.adapters.web.replies import Replies
 from evalbot.adapters.web.turns import Turns
 from evalbot.adapters.web.visit import Tell, Visit
 from evalbot.adapters.web.visits import Visits
@@ -24,6 +25,7 @@ class Api:
         self._per_minute = config.requests_per_minute
         self._rates = RateLimit(self._per_minute)
         self._turns = Turns(int(box.settings.max_running), box.settings.time_limit)
+        self._replies = Replies(box, self._turns)
         self.visits = Visits(config, box, self._turns)
         self.metrics = Metrics(box, self._turns, self.visits)
 
@@ -52,13 +54,17 @@ class Api:
 
     async def _evaluate(self, request: web.Request) -> web.StreamResponse:
         body = await bodies.read(request, bodies.Evaluate)
+        address = self._gate.client(request)
+        make_room = partial(self._replies.make_room, request, address)
         if body.session is None:
-            result = await self._one_off(body, self._gate.client(request))
+            result = await self._one_off(body, address)
         elif streaming.CONTENT_TYPE in request.headers.get("Accept", ""):
-            return await streaming.stream(request, partial(self._line, self._visit(body.session), body.code))
+            return await streaming.stream(request, partial(self._line, self._visit(body.session), body.code), make_room)
         else:
             result = await self._line(self._visit(body.session), body.code, None)
-        return web.json_response(result.to_json())
+        text = await self._replies.spell(result, address)
+        make_room()
+        return web.json_response(text=text)
 
     async def _one_off(self, body: bodies.Evaluate, address: str) -> Result:
         self._count("evaluations from your address", address)
@@ -72,7 +78,6 @@ class Api:
     async def _line(self, visit: Visit, code: str, tell: Tell | None) -> Result:
         result, waited = await visit.evaluate(code, tell)
         self.metrics.count(result, waited)
-        self.visits.keep_to_share(visit.address)
         return result
 
     async def _open_session(self, request: web.Request) -> web.Response:

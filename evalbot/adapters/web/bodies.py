@@ -46,7 +46,7 @@ async def read(request: web.Request, kind: type[T]) -> T:
         if (request.content_length or 0) > request.client_max_size:
             raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
         async with asyncio.timeout(None if request.content.is_eof() else BODY_SECONDS):
-            return msgspec.json.decode(await request.read(), type=kind)
+            return msgspec.json.decode((await request.read()).decode("utf-8-sig"), type=kind)
     except web.HTTPRequestEntityTooLarge:
         raise Refusal(413, f"the body is over the limit of {request.client_max_size:,} bytes") from None
     except TimeoutError:

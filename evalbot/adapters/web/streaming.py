@@ -16,7 +16,9 @@ CONTENT_TYPE = "application/x-ndjson"
 HEARTBEAT_SECONDS = 15
 
 
-async def stream(request: web.Request, evaluate: Callable[[Tell], Coroutine[Any, Any, Result]]) -> web.StreamResponse:
+async def stream(
+    request: web.Request, evaluate: Callable[[Tell], Coroutine[Any, Any, Result]], make_room: Callable[[], None]
+) -> web.StreamResponse:
     """The line runs in a task of its own, so that a slow reader holds no turn. If the reader goes, it is stopped."""
     events: list[dict[str, Any]] = []
     news = asyncio.Event()
@@ -43,6 +45,7 @@ async def stream(request: web.Request, evaluate: Callable[[Tell], Coroutine[Any,
             except TimeoutError:
                 tell({})
         tell(ending(line))
+        make_room()
         await response.write_eof(drain(events))
     except ConnectionError:
         pass

@@ -33,7 +33,7 @@ class Queues:
 
     @asynccontextmanager
     async def turn(self, key: str, resuming: bool = False) -> AsyncIterator[None]:
-        """A line that is `resuming` after input() is half run, so it is never refused."""
+        """Work that is `resuming`, as a line does after input(), is half done, so it is never refused."""
         if self._members[key] >= self._width + self._length and not resuming:
             raise self._refusal()
         semaphore = self._semaphores.setdefault(key, asyncio.Semaphore(self._width))

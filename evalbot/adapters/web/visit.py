@@ -24,11 +24,12 @@ class Line:
 
 
 class Visit:
-    def __init__(self, id: str, address: str, box: AsyncSandbox, turns: Turns) -> None:
+    def __init__(self, id: str, address: str, box: AsyncSandbox, turns: Turns, on_growth: Callable[[], None]) -> None:
+        """`on_growth` is called whenever `memory_bytes` may have grown."""
         self.id, self.address, self._box, self._turns = id, address, box, turns
-        self._session = box.sync.session(
-            self._ask, partial(asyncio.get_running_loop().call_soon_threadsafe, self._show)
-        )
+        self._on_growth = on_growth
+        loop = asyncio.get_running_loop()
+        self._session = box.sync.session(self._ask, lambda text: loop.call_soon_threadsafe(self._show, text))
         self.last_used = monotonic()
         self._line: Line | None = None
         self._lines = 0  # running or waiting
@@ -73,6 +74,7 @@ class Visit:
             raise
         finally:
             self._line, self.last_used = None, monotonic()
+            self._on_growth()
 
     def _show(self, text: str) -> None:
         if text and self._line and self._line.tell:
@@ -89,6 +91,7 @@ class Visit:
         await line.turn.aclose()
         line.answer, self.last_used = asyncio.get_running_loop().create_future(), monotonic()
         line.tell({"prompt": prompt})
+        self._on_growth()
         text = await line.answer
         line.answer = None
         await line.turn.enter_async_context(self._turns.to_run(self.address, resuming=True))

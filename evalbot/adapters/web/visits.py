@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from functools import partial
 from time import monotonic
 
 from evalbot import AsyncSandbox
@@ -37,7 +38,8 @@ class Visits:
         if len(self) >= most:
             raise Refusal(503, f"the server is full: it has {most} sessions", RETRY_SECONDS)
         secret = secrets.token_urlsafe(ID_BYTES)
-        visit = Visit(f"{replica}.{secret}" if replica else secret, address, self._box, self._turns)
+        id = f"{replica}.{secret}" if replica else secret
+        visit = Visit(id, address, self._box, self._turns, partial(self._keep_to_share, address))
         self._by_id[visit.id] = visit
         self._by_address.setdefault(address, set()).add(visit)
         return visit
@@ -62,7 +64,7 @@ class Visits:
         for visit in list(self._by_id.values()):
             self.close(visit, "the server stopped")
 
-    def keep_to_share(self, address: str) -> None:
+    def _keep_to_share(self, address: str) -> None:
         """Past its share of memory an address loses its largest session, so a class does not pay for one student."""
         while sum(visit.memory_bytes for visit in self._by_address.get(address, ())) > self._share_mb * 2**20:
             largest = max(self._by_address[address], key=lambda visit: visit.memory_bytes)

@@ -10,6 +10,8 @@ export class Refused extends Error {
 }
 
 export class Api {
+  #opening = null;
+
   constructor(token, session) {
     this.token = token;
     this.session = session;
@@ -28,8 +30,12 @@ export class Api {
 
   /** A session is opened only when it is needed, so that looking at the page takes none. */
   async #post(path, fields, headers) {
-    this.session ??= (await (await this.#request("POST", "sessions")).json()).id;
+    if (!this.session) await (this.#opening ??= this.#open().finally(() => (this.#opening = null)));
     return this.#request("POST", path, { session: this.session, ...fields }, headers);
+  }
+
+  async #open() {
+    this.session = (await (await this.#request("POST", "sessions")).json()).id;
   }
 
   async info() {
@@ -60,8 +66,8 @@ export class Api {
     return this.#post("input", { text });
   }
 
-  stop() {
-    return this.#post("stop");
+  async stop() {
+    if (this.session) await this.#post("stop");
   }
 }
 

@@ -29,6 +29,7 @@ export class Completions {
       ),
     );
     this.#selected = 0;
+    this.#list.scrollIntoView({ block: "nearest" });
     if (this.isOpen) this.move(0);
     else this.#field.removeAttribute("aria-activedescendant");
   }

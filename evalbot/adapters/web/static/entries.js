@@ -10,7 +10,8 @@ export const unfinished = (error) => ({ status: "unfinished", error });
 export const lostSession = ({ status, error }) => status === "crashed" && error.startsWith(PROCESS_LOST);
 
 /** Whether a line changed the session. An exception keeps what came before it; a limit or a stop keeps nothing. */
-export const tookEffect = ({ status, error }) => ["ok", "error", "rejected"].includes(status) && error !== STOPPED;
+export const tookEffect = ({ status, error, traceback }) =>
+  ["ok", "error", "rejected"].includes(status) && (error !== STOPPED || Boolean(traceback));
 
 export const wasUndone = (result) => !tookEffect(result) && !lostSession(result) && result.status !== "unfinished";
 

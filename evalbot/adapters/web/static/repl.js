@@ -27,6 +27,7 @@ export class Repl {
   #stopping = Promise.resolve();
   #stopped = false;
   #answerField = null;
+  #frame = 0;
   #gone = null; // why the transcript's variables are no longer on the server
 
   constructor(api, saved) {
@@ -37,8 +38,10 @@ export class Repl {
       complete: (name) => api.complete(name).catch((error) => this.report(error) ?? []),
       changed: () => {
         if (!this.editor.text.includes("\n")) byId("hint").textContent = "";
+        this.#follow();
       },
     });
+    byId("transcript").addEventListener("load", () => this.#follow(), true); // a figure has no height until then
     this.transcript.entries = saved.entries ?? [];
     this.editor.text = saved.draft ?? "";
     this.#refresh();
@@ -90,7 +93,7 @@ export class Repl {
       this.transcript.entries = [...entries, ...this.transcript.entries];
       this.#replay();
     };
-    if (entries.length) showNotice("The session was reset.", { "Bring it back and run it again": undo });
+    if (entries.length) showNotice("The session was reset.", { "Undo, and run it again": undo });
   }
 
   /** Do `first`, then the lines that have been entered. Whatever does not get to run goes back to the prompt. */
@@ -144,7 +147,7 @@ export class Repl {
       if ("prompt" in event) this.#ask(view, event.prompt, answers);
       if ("result" in event) result = event.result;
       if ("error" in event) result = unfinished(sentence(event.error));
-      if ("output" in event) this.#follow();
+      if (Object.keys(event).length) this.#follow();
     }
     this.#closeAnswerField();
     view.finish(result);
@@ -248,7 +251,13 @@ export class Repl {
     this.#follow();
   }
 
+  /** Keep the place for typing in view, unless it is taller than the view, where the caret leads. */
   #follow() {
-    (this.#answerField ?? byId("prompt")).scrollIntoView({ block: "nearest" });
+    // Once a frame, however fast output comes.
+    this.#frame ||= requestAnimationFrame(() => {
+      this.#frame = 0;
+      const place = this.#answerField ?? byId("prompt");
+      if (place.offsetHeight < place.closest("main").clientHeight) place.scrollIntoView({ block: "nearest" });
+    });
   }
 }
