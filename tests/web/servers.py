@@ -27,7 +27,7 @@ class Answer(NamedTuple):
 
 
 class Client:
-    def __init__(self, port, headers=None, source="127.0.0.1"):
+    def __init__(self, port, headers=None, source=None):
         self.port, self.headers, self.source = port, headers or {}, source
         self.url = f"http://127.0.0.1:{port}/"
 
@@ -37,7 +37,8 @@ class Client:
 
     def send(self, method, path, body=None, headers=None):
         """The connection, with its response unread."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60, source_address=(self.source, 0))
+        source = self.source and (self.source, 0)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60, source_address=source)
         body = json.dumps(body).encode() if isinstance(body, dict) else body
         try:
             connection.request(method, path, body, self.headers | (headers or {}))
