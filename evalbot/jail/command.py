@@ -43,7 +43,7 @@ def compile_filters() -> list[Filter]:
 
 def _reset_signals() -> None:
     """A program would inherit the signals that Python or the caller ignores, and those that the front has blocked."""
-    for number in _signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGXCPU, *ENDING:
+    for number in _signal.SIGPIPE, _signal.SIGXFSZ, *ENDING:
         _signal.signal(number, _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
 
@@ -56,15 +56,22 @@ def _set_limits(settings: Settings) -> None:
         resource.RLIMIT_RSS: settings.memory,  # only for `ulimit -m` to show: the meter enforces it
         resource.RLIMIT_NOFILE: settings.open_files,
         resource.RLIMIT_STACK: settings.stack_size,
-        resource.RLIMIT_CPU: settings.cpu_time,  # of one process; the meter adds them up
     }.items():
         _, hard = resource.getrlimit(which)
         if value == UNLIMITED:
             resource.setrlimit(which, (hard, hard))
-        elif which == resource.RLIMIT_CPU and not 0 <= hard <= value:
-            resource.setrlimit(which, (value, value + 1))  # SIGXCPU comes first, and says why the process died
         else:
             privileges.limit(which, value)
+    if settings.cpu_time != UNLIMITED:
+        _back_up_cpu_limit(settings.cpu_time)
+
+
+def _back_up_cpu_limit(seconds: int) -> None:
+    """The meter enforces it. The kernel counts in ticks, and on a busy host it would stop a program well short."""
+    privileges.limit(resource.RLIMIT_CPU, 2 * seconds + 1)
+    _, hard = resource.getrlimit(resource.RLIMIT_CPU)
+    resource.setrlimit(resource.RLIMIT_CPU, (min(seconds, hard), hard))  # for `ulimit -t` to show
+    _signal.signal(_signal.SIGXCPU, _signal.SIG_IGN)
 
 
 def _execute(settings: Settings) -> Outcome:

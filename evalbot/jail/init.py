@@ -6,7 +6,7 @@ import ctypes
 import os
 import select
 import time
-from _signal import SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGXCPU, SIGXFSZ
+from _signal import SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGXFSZ
 
 from evalbot.jail import children, command, signals
 from evalbot.jail.meter import Meter
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 1  # for a program to tidy up after Ctrl-C
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05  # between measurements; a core fills about 2 MB of memory in 1 ms
 _PAUSE_PER_COST = 5  # measuring takes at most a sixth of a core, until the pause is at its longest
-_CPU_CLOCK_ERROR = 0.8  # the kernel checks RLIMIT_CPU against a coarser clock than it reports
 
 
 def run(settings: Settings, trees: Trees, ids: Ids, lifeline: int) -> Outcome:
@@ -102,11 +101,11 @@ class _Watch:
 
     def _judge(self, status: int | None, wall_seconds: float) -> Outcome:
         """`status` is None if the command had to be killed."""
-        settings, cpu_seconds = self._settings, self._meter.cpu_seconds
+        settings = self._settings
         exit_status = SIGNALLED + SIGKILL if status is None else status if status >= 0 else SIGNALLED - status
         if self._meter.is_over_memory:
             return _stopped("memory", f"the memory limit of {settings.memory:,} bytes (-m)")
-        if cpu_seconds >= settings.cpu_time * (_CPU_CLOCK_ERROR if exit_status == SIGNALLED + SIGXCPU else 1):
+        if self._meter.cpu_seconds >= settings.cpu_time:
             return _stopped("cpu_time", f"the CPU time limit of {settings.cpu_time} s (-t)")
         if status is None and wall_seconds >= settings.wall_time:
             return _stopped("wall_time", f"the wall time limit of {settings.wall_time:g} s (--wall-time)")

@@ -83,7 +83,7 @@ def test_more_memory_can_be_allowed(caller, probe):
 def test_cpu_time_is_limited_over_the_run(caller, probe, script):
     report = caller.report("-t", "1", "sh", "-c", script.format(probe=probe))
     assert_stopped(report, "cpu_time", "-t")
-    assert 0.8 <= report["cpu_seconds"] < 3
+    assert 1 <= report["cpu_seconds"] < 3
 
 
 def test_wall_time(caller):
