@@ -78,6 +78,7 @@ def test_a_failed_login_or_an_unverified_server_goes_no_further(inspircd, ngircd
     del untrusted["tls"]
     networks = {
         "wrong: the SASL login failed": inspircd.network(name="wrong", sasl=login | {"password": "not-the-one"}),
+        "are `port` and `tls` right?": inspircd.network(name="mistaken", port=inspircd.tls_port),
         "plain: the server does not offer SASL": ngircd.network(name="plain", sasl=login),
         "serviceless: the server does not offer SASL": misnamed.network(name="serviceless", sasl=login),
         "untrusted: cannot connect: [SSL: CERTIFICATE_VERIFY_FAILED]": untrusted,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -42,7 +43,15 @@ class Protocol(IrcProtocol):  # type: ignore[misc]
     def connection_made(self, transport: asyncio.Transport) -> None:
         # The package sets this only when connect() resumes, and the server's first PING may come before that.
         self.connection.transport = transport
+        self._socket = transport.get_extra_info("socket")
         self.connection.send_raw("CAP LS 302")  # holds registration until CAP END
+
+    def data_received(self, data: bytes) -> None:
+        # After a line that gets no reply the kernel would hold its ACK for 40 ms, and a server that uses Nagle's
+        # algorithm would hold the next line as long. The option does not stay set.
+        if self._socket.fileno() >= 0:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        self.connection.process_data(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.connection.drop(str(exc or "") or "the server closed the connection")

@@ -21,6 +21,8 @@ ROUNDS_PER_JOIN = 10
 FLUSH_SECONDS = 4
 QUIT_SECONDS = 2
 
+NOT_IRC = "are `port` and `tls` right?"
+
 
 class Session:
     def __init__(self, config: IrcConfig, bot: Bot) -> None:
@@ -43,9 +45,12 @@ class Session:
             # Read each time, so that a renewed certificate needs no restart.
             tls = await asyncio.to_thread(config.tls_context) if config.tls else None
             await asyncio.wait_for(self._connection.open(tls, config.introduction), config.ping_timeout)
-            return await self._keep_alive()
+            reason = await self._keep_alive()
+            return reason if self._connection.real_server_name else f"{reason}; {NOT_IRC}"
+        except TimeoutError:
+            return f"cannot connect: no answer; {NOT_IRC}"
         except (OSError, ValueError) as error:
-            return f"cannot connect: {str(error) or 'no answer'}"
+            return f"cannot connect: {str(error) or repr(error)}"
         finally:
             self._connection.drop("closed")
             self._conversations.close()
@@ -73,7 +78,7 @@ class Session:
                 break
             if not self.arrived:
                 if count >= ROUNDS_PER_TIMEOUT:
-                    connection.drop(f"not let in after {timeout:g} s; check `port` and `tls`")
+                    connection.drop(f"not let in after {timeout:g} s")
             elif silence >= timeout:
                 connection.drop(f"ping timeout: nothing from the server for {timeout:g} s")
             else:
