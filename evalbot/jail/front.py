@@ -9,7 +9,7 @@ from _signal import SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGSTOP, SIGTSTP
 
 from evalbot.jail import children, keeper, streams
 from evalbot.jail.outcome import FAULT
-from evalbot.jail.signals import ENDING, PASSING
+from evalbot.jail.signals import ENDING, PASSING, Lifeline
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,19 +28,18 @@ def run(settings: Settings) -> int:
     _signal.signal(SIGCHLD, _signal.SIG_DFL)
     # The jail's other processes inherit this, so that a polite signal cannot stop them half way.
     _signal.pthread_sigmask(_signal.SIG_BLOCK, {*watched, SIGCHLD})
-    lifeline, sender = os.pipe()
+    lifeline = Lifeline()
     gc.freeze()  # a collection would copy every page, in each fork and at exit
     pid = os.fork()
     if pid == 0:
         status = FAULT
         try:
-            os.close(sender)
+            lifeline.leave_sending_to_the_front()
             streams.prepare(keyboard=keyboard)
             status = keeper.run(settings, lifeline)
         finally:
             os._exit(status)
-    os.set_blocking(sender, False)
-    status, was_ctrl_c = _relay(pid, sender, watched, keyboard)
+    status, was_ctrl_c = _relay(pid, lifeline, watched, keyboard)
     modes.restore()
     if status < 0:
         keeper.say(children.KILLED.format("keeper"))
@@ -52,7 +51,7 @@ def run(settings: Settings) -> int:
     return status
 
 
-def _relay(keeper_pid: int, sender: int, watched: set[int], keyboard: bool) -> tuple[int, bool]:
+def _relay(keeper_pid: int, lifeline: Lifeline, watched: set[int], keyboard: bool) -> tuple[int, bool]:
     was_ctrl_c = False
     while True:
         signal = _signal.sigwaitinfo({*watched, SIGCHLD})
@@ -61,25 +60,18 @@ def _relay(keeper_pid: int, sender: int, watched: set[int], keyboard: bool) -> t
             if ended:
                 return os.waitstatus_to_exitcode(status), was_ctrl_c
         elif signal.si_signo == SIGTSTP:
-            _suspend(sender, keyboard)
+            _suspend(lifeline, keyboard)
         else:
             was_ctrl_c |= (signal.si_signo, signal.si_code) == (SIGINT, _FROM_TERMINAL)
-            _send(sender, signal.si_signo)
+            lifeline.send(signal.si_signo)
 
 
-def _suspend(sender: int, keyboard: bool) -> None:
+def _suspend(lifeline: Lifeline, keyboard: bool) -> None:
     """A run that can read the keyboard goes on only in the foreground: it would take what is typed for the shell."""
-    _send(sender, SIGSTOP)
+    lifeline.stop_the_run()
     _signal.raise_signal(SIGTSTP)
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {SIGTSTP})
     _signal.pthread_sigmask(_signal.SIG_BLOCK, {SIGTSTP})
     while keyboard and os.isatty(0) and not streams.has_keyboard() and not ENDING & _signal.sigpending():
         _signal.raise_signal(SIGSTOP)
-    _send(sender, SIGCONT)
-
-
-def _send(sender: int, number: int) -> None:
-    try:
-        os.write(sender, bytes([number]))
-    except BlockingIOError:
-        pass  # thousands are waiting already
+    lifeline.send(SIGCONT)

@@ -8,7 +8,7 @@ import select
 import time
 from _signal import SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGXFSZ
 
-from evalbot.jail import children, command, signals
+from evalbot.jail import children, command, procfs, signals
 from evalbot.jail.meter import Meter
 from evalbot.jail.outcome import SIGNALLED, Outcome
 from evalbot.jail.view import View
@@ -25,7 +25,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05  # between measurements; a core fi
 _PAUSE_PER_COST = 5  # measuring takes at most a sixth of a core, until the pause is at its longest
 
 
-def run(settings: Settings, trees: Trees, ids: Ids, lifeline: int) -> Outcome:
+def run(settings: Settings, trees: Trees, ids: Ids, lifeline: signals.Lifeline) -> Outcome:
     libc.prctl(libc.PR_SET_PDEATHSIG, SIGKILL)
     os.setsid()
     filters = command.compile_filters()
@@ -40,7 +40,7 @@ def run(settings: Settings, trees: Trees, ids: Ids, lifeline: int) -> Outcome:
 
 
 class _Watch:
-    def __init__(self, settings: Settings, meter: Meter, pid: int, lifeline: int) -> None:
+    def __init__(self, settings: Settings, meter: Meter, pid: int, lifeline: signals.Lifeline) -> None:
         self._settings, self._meter, self._pid, self._lifeline = settings, meter, pid, lifeline
         self._started = time.monotonic()
         self._status: int | None = None  # the command's, negative for a signal
@@ -81,7 +81,7 @@ class _Watch:
                     os.read(deaths, 128)
                     self._reap(os.WNOHANG)
                 else:
-                    self._pass_on(signals.receive(self._lifeline))
+                    self._pass_on(self._lifeline.receive())
 
     def _reap(self, options: int) -> None:
         try:
@@ -93,6 +93,9 @@ class _Watch:
 
     def _pass_on(self, number: int) -> None:
         _signal_all(number)
+        if number == SIGSTOP and not self._is_suspended:
+            # Until it has stopped, a process could still take what is typed for the shell.
+            signals.wait_briefly_while(lambda: any(process.is_busy for process in procfs.processes()))
         if number in (SIGSTOP, SIGCONT):
             self._is_suspended = number == SIGSTOP
         elif number not in signals.PASSING:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import select
 import time
-from _signal import SIGKILL
+from _signal import SIGKILL, SIGSTOP
 
 from evalbot.jail import children, init, signals
 from evalbot.jail.claims import Claims
@@ -29,7 +28,7 @@ def say(message: str) -> None:
         pass
 
 
-def run(settings: Settings, lifeline: int) -> int:
+def run(settings: Settings, lifeline: signals.Lifeline) -> int:
     os.setsid()
     libc.prctl(libc.PR_SET_NAME, b"jail-keeper")  # so that killing evalbot by name spares the hand-back
     outcome = _Keeper(settings, lifeline).run()
@@ -39,7 +38,7 @@ def run(settings: Settings, lifeline: int) -> int:
 
 
 class _Keeper:
-    def __init__(self, settings: Settings, lifeline: int) -> None:
+    def __init__(self, settings: Settings, lifeline: signals.Lifeline) -> None:
         self._settings, self._lifeline = settings, lifeline
         self._is_root = os.geteuid() == 0
         self._report: Report | None = None
@@ -75,11 +74,15 @@ class _Keeper:
             try:
                 return Trees(self._settings.trees, claims)
             except Busy:
-                pause = 0.02 + os.urandom(1)[0] / 2000  # of random length, so that two who met do not meet again
-                is_signalled = select.select([self._lifeline], [], [], pause)[0]
-                is_ended = is_signalled and signals.receive(self._lifeline) in {*signals.ENDING, SIGKILL}
-                if is_ended or time.monotonic() > deadline:
+                if self._pause() in {*signals.ENDING, SIGKILL} or time.monotonic() > deadline:
                     raise
+
+    def _pause(self) -> int | None:
+        """For a random time, so that two runs that met do not meet again. Returns the signal that cut it short."""
+        number = self._lifeline.receive() if self._lifeline.has_signal(0.02 + os.urandom(1)[0] / 2000) else None
+        while number == SIGSTOP:  # a suspended job must not start its run
+            number = self._lifeline.receive()
+        return number
 
     def _lend_and_run(self, trees: Trees, ids: Ids) -> Outcome:
         """The warden's work."""

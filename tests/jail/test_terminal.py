@@ -39,7 +39,10 @@ class Terminal:
                 self._unread += os.read(self.master, 4096).decode()
             return re.search(pattern, self._unread)
 
-        end = wait_until(look).end()
+        try:
+            end = wait_until(look).end()
+        except AssertionError:
+            pytest.fail(f"no {pattern!r} in {self._unread!r}")
         seen, self._unread = self._unread[:end], self._unread[end:]
         return seen
 
