@@ -29,7 +29,6 @@ _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the applic
 
 
 def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
-    os.closerange(_SOCKET + 1, 2**31 - 1)
     link = Link(_SOCKET)
     try:
         start(link, settings, readable)
@@ -40,10 +39,12 @@ def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
 
 
 def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
+    libc.close_range(_SOCKET + 1)
     supervisor = processes.open_pidfd(os.getppid())
     all_processes = os.open("/proc", os.O_PATH)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     os.chdir("/")
+    base_filter, filters = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE), loop.Filters()
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
@@ -60,10 +61,9 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
     own_size = os.open("self/statm", os.O_RDONLY, dir_fd=all_processes)
     os.close(all_processes)
     os.close(supervisor)
-    filters = loop.Filters()
     if has_landlock:
         landlock.allow_only_reading(readable)
-    seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE).load()
+    base_filter.load()
 
     privileges.limit(resource.RLIMIT_AS, address_space(own_size) + _LOADING_BYTES + settings["memory_limit"])
     try:
@@ -74,6 +74,9 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
     gc.freeze()  # a collection in a child would otherwise copy every page that it inherited
     size = address_space(own_size)
     os.close(own_size)
+    if any(map(is_open, range(_SOCKET + 1, 64))):
+        link.send("refused", "the prelude or a module left a file or socket open, which every evaluation would share")
+        return
     privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
     link.send("ready", has_empty_root, has_landlock, size)
     loop.serve(link, interpreter, filters, settings["cpu_limit"])
@@ -81,6 +84,14 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
 
 def address_space(statm: int) -> int:
     return int(os.pread(statm, 64, 0).split()[0]) * resource.getpagesize()
+
+
+def is_open(descriptor: int) -> bool:
+    try:
+        os.get_inheritable(descriptor)
+    except OSError:
+        return False
+    return True
 
 
 def leave_root(readable: list[str]) -> None:

@@ -69,7 +69,8 @@ def fork_on_order(link: Link) -> int:
         try:
             is_child = os.fork() == 0
         except OSError:
-            is_child = False  # the supervisor sees the socket close
+            is_child = False
+            os.write(socket, frames.HOST_IS_FULL)
         if is_child:
             os.dup2(socket, link.socket.fileno())
             for standard in 0, 1, 2:  # even /dev/null, shared by all, has flags in which to leave a message

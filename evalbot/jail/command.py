@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from evalbot.jail.settings import Settings
     from evalbot.kernel.seccomp import Filter
 
-_LAST_DESCRIPTOR = 2**31 - 1
-
 
 def start(settings: Settings, filters: list[Filter], answer: int) -> Outcome:
     """Returns only if the program cannot be started. Any other failure raises, so nothing runs half confined."""
@@ -28,8 +26,8 @@ def start(settings: Settings, filters: list[Filter], answer: int) -> Outcome:
     privileges.drop()
     if landlock.can_scope_sockets():
         landlock.allow_only_own_sockets()
-    os.closerange(3, answer)
-    os.closerange(answer + 1, _LAST_DESCRIPTOR)
+    libc.close_range(3, answer - 1)
+    libc.close_range(answer + 1)
     _reset_signals()
     _set_limits(settings)
     for rules in filters:

@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 from _signal import SIGCHLD
-from _socket import AF_UNIX, SOCK_STREAM
+from _socket import AF_UNIX, MSG_OOB, SOCK_STREAM
 
 from evalbot.kernel.seccomp import ALLOW, ASK_SUPERVISOR, Rule, equals, fail, masked, not_null
 
@@ -41,7 +41,8 @@ BASE: list[Rule] = [
     ],
     # A connected stream pair, for asyncio. A datagram pair could send to the host's sockets.
     (ALLOW, "socketpair", equals(0, AF_UNIX), masked(1, 0xF, SOCK_STREAM)),
-    (ALLOW, "sendto recvfrom recvmsg getsockname getpeername shutdown"),
+    (ALLOW, "sendto", masked(3, MSG_OOB, 0)),
+    (ALLOW, "recvfrom recvmsg getsockname getpeername shutdown"),
     # Time, chance, and facts about itself.
     (ALLOW, "clock_gettime clock_getres gettimeofday time nanosleep clock_nanosleep sched_yield getrandom"),
     (ALLOW, "getpid gettid getuid geteuid getgid getegid getrusage times getrlimit uname sysinfo"),

@@ -27,5 +27,11 @@ def syscall(name: str, number: int, *arguments: object) -> int:
     return call("syscall", number, *arguments, label=name)
 
 
+def close_range(first: int, last: int = 2**31 - 1) -> None:
+    """In some builds of Python, os.closerange makes a call for each number."""
+    if first <= last:
+        syscall("close_range", 436, first, last, 0)
+
+
 def prctl(option: int, value: object) -> int:
     return call("prctl", option, value, 0, 0, 0)

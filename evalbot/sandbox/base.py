@@ -11,7 +11,7 @@ from evalbot.sandbox import launch
 from evalbot.sandbox.errors import SandboxError
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
-from evalbot.sandbox.state import FORK_SECONDS, State
+from evalbot.sandbox.state import State
 from evalbot.wire import frames
 
 TYPE_CHECKING = False
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class BaseState(State):
     """Its `process` is the keeper, which lives exactly as long as the base state and shares its socket."""
 
+    patience = 5
     spares_wanted = 2  # one to answer the next caller while another is being forked
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
@@ -61,10 +62,11 @@ class BaseState(State):
         self.process.socket.shutdown(_socket.SHUT_RDWR)
         self.process.thaw()
         try:
-            finished = processes.has_ended(self.process.pidfd, FORK_SECONDS)
+            finished = processes.has_ended(self.process.pidfd, self.patience)
             # Until the keeper is reaped, its id cannot pass to another session.
             end = os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
             if not (finished and end and end.si_code == os.CLD_EXITED):
+                self.process.kill()
                 processes.kill_members(self.session)
             os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED)
         except ChildProcessError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from time import monotonic
+from time import monotonic, thread_time
 
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
@@ -127,11 +127,11 @@ class Conversation:
     def _answer_input(self, prompt: str) -> str | None:
         if not self._ask:
             return None
-        asked = monotonic()
+        asked = monotonic() - thread_time()  # only waiting is refunded, or asking in a loop would stretch the limit
         try:
             return self._ask(self._child, prompt[: self._settings.output_limit])
         finally:
-            self._started += monotonic() - asked
+            self._started += monotonic() - thread_time() - asked
 
     def _answer_call(self, name: str, arguments: bytes) -> bytes | str:
         from evalbot.sandbox import callbacks

@@ -12,7 +12,7 @@ class SandboxError(Exception):
 
 
 class SandboxBusy(SandboxError):
-    """There is no room for another kept state."""
+    """There is no room for another kept state, or the host has none for another process."""
 
 
 class StateLost(SandboxError):

@@ -19,7 +19,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _START_SECONDS = 60
 _NEEDED = ["msgpack", "RestrictedPython"]
 _BOOT = """\
-import marshal, sys
+import marshal, posix, sys
+posix.setsid()
 from _frozen_importlib_external import spec_from_file_location
 from _frozen_importlib import _load
 _load(spec_from_file_location("evalbot", sys.argv.pop()))
@@ -65,7 +66,6 @@ def _spawn(socket: int) -> int:
             (os.POSIX_SPAWN_DUP2, socket, 3),
             *[(os.POSIX_SPAWN_OPEN, standard, os.devnull, os.O_RDWR, 0) for standard in (0, 1, 2)],
         ],
-        setsid=True,
         setsigmask=(),
         setsigdef=_signal.valid_signals(),
     )

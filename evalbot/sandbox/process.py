@@ -62,7 +62,9 @@ class Process:
 
     def send(self, message: Any) -> None:
         """What does not fit at once is sent by receive(), against its deadline: a guest need not read."""
-        self._unsent = memoryview(bytes(self._unsent) + frames.frame(marshal.dumps(message)))
+        if self._unsent:
+            raise frames.ProtocolError("it went on without reading what it was sent")
+        self._unsent = memoryview(frames.frame(marshal.dumps(message)))
         self._send_some()
 
     def receive(self, deadline: float, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:

@@ -11,7 +11,7 @@ from collections import deque
 from time import monotonic
 
 from evalbot.kernel import processes
-from evalbot.sandbox.errors import SandboxError, StateLost
+from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
 from evalbot.sandbox.handles import Descriptor, Socket, socket_pair
 from evalbot.sandbox.process import Ended, Process
 from evalbot.wire import frames
@@ -20,7 +20,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-FORK_SECONDS = 5  # a fork takes a millisecond; this much is for a host that is badly overloaded
 _CREDENTIALS = struct.Struct("iII")
 _NO_LISTENER = (
     "sessions and definitions need seccomp user notification, which this host does not offer "
@@ -29,6 +28,7 @@ _NO_LISTENER = (
 
 
 class State:
+    patience = 2  # seconds; a fork takes a millisecond, and this much is for a host that is badly overloaded
     spares_wanted = 1
 
     def __init__(self, process: Process, session: int, base_size: int) -> None:
@@ -54,7 +54,7 @@ class State:
         """Fork ahead. The child's rehearsal is also the proof that this state still works."""
         child = self.fork(frames.REHEARSE)
         try:
-            if child.receive_byte(monotonic() + FORK_SECONDS) != frames.YES:
+            if child.receive_byte(monotonic() + self.patience) != frames.YES:
                 raise Ended
         except BaseException as error:
             child.kill()
@@ -84,6 +84,8 @@ class State:
         return child
 
     def _fork(self, order: int) -> Process:
+        family = self.process.family
+        elders = {self.process.pid, *(member.pid for member in (family.members if family else ()))}
         socket, output = self._send_order(order)
         self._await_greeting(socket)
         # The kernel, not the guest, says which process greets. Only the base state's children can attach a descriptor.
@@ -91,16 +93,17 @@ class State:
         parts = {kind: content for _, kind, content in attached}
         listener = Descriptor(*struct.unpack("i", parts[_socket.SCM_RIGHTS])) if _socket.SCM_RIGHTS in parts else None
         if not greeting:
-            raise StateLost("the state could not fork")
+            raise StateLost("the state hung up")
+        if greeting == frames.HOST_IS_FULL:
+            raise SandboxBusy("the host has no room for another process")
         pid, _, _ = _CREDENTIALS.unpack(parts[_socket.SCM_CREDENTIALS])
-        family = self.process.family
         if order & frames.KEEPABLE and not family:
             from evalbot.sandbox.family import Family
 
             if listener is None:
                 raise SandboxError(_NO_LISTENER if greeting == frames.NO else "out of file descriptors")
             family = Family(listener, self.session, group=pid)
-        pidfd = None if pid == self.process.pid else processes.open_member(pid, self.session)
+        pidfd = None if pid in elders else processes.open_member(pid, self.session)
         if pidfd is None:
             raise StateLost("the state did not fork")
         child = Process(pid, pidfd, socket, output, family)
@@ -113,6 +116,7 @@ class State:
         ours.setsockopt(_socket.SOL_SOCKET, _socket.SO_PASSCRED, 1)
         output, their_output = map(Descriptor, os.pipe())
         os.set_blocking(output, False)
+        os.fchmod(output, 0)  # or, without namespaces, another guest could open it through /proc
         rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("ii", theirs, their_output))
         try:
             self.process.socket.sendmsg([bytes([order])], [rights], _socket.MSG_NOSIGNAL)
@@ -126,7 +130,7 @@ class State:
         for descriptor in socket.fileno(), self.process.pidfd, family.listener if family else None:
             if descriptor is not None:
                 events.register(descriptor, select.POLLIN)
-        deadline = monotonic() + FORK_SECONDS
+        deadline = monotonic() + self.patience
         while socket.fileno() not in (ready := dict(events.poll(max(deadline - monotonic(), 0) * 1000))):
             if not family or self.process.pidfd in ready or monotonic() > deadline:
                 raise StateLost("the state does not answer")

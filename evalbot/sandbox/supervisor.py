@@ -8,13 +8,14 @@ from functools import partial
 from time import monotonic
 
 from evalbot.sandbox.base import BaseState
-from evalbot.sandbox.conversation import Conversation, Verdict
+from evalbot.sandbox.conversation import STOPPED, Conversation, Verdict
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.room import Room, Turns
 from evalbot.sandbox.state import State
 from evalbot.sandbox.stop import Stop
+from evalbot.wire.frames import ProtocolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Supervisor:
                 conversation = Conversation(child, self.settings, stop, time_limit, ask, on_output)
                 result = conversation.hold(request)
                 if conversation.finished and result.status in keep:
-                    kept = self._keep(child, parent, evictable)
+                    kept = self._keep(child, parent, evictable, stop)
             except Verdict as verdict:
                 result = Result(verdict.args[0], error=verdict.args[1], output=result.output, seconds=result.seconds)
             finally:
@@ -158,8 +159,9 @@ class Supervisor:
             self.room.mark_used(state)
         return parent, child
 
-    def _keep(self, child: Process, parent: State, evictable: bool) -> State:
+    def _keep(self, child: Process, parent: State, evictable: bool, stop: Stop) -> State:
         state = State(child, parent.session, parent.base_size)
+        stop.watch(child.kill)
         try:
             child.send(None)
             child.close_output()
@@ -172,11 +174,17 @@ class Supervisor:
             self.room.admit(state, state.growth(), replacing=parent)
         except BaseException as error:
             state.close()
-            if isinstance(error, Ended | StateLost):
-                raise Verdict("crashed", "the code left the interpreter unable to evaluate") from None
+            if isinstance(error, Ended | StateLost | ProtocolError):
+                broken = ("crashed", "the code left the interpreter unable to evaluate")
+                raise Verdict(*(("error", STOPPED) if stop.is_set() else broken)) from None
             if isinstance(error, OSError):
                 raise SandboxError(f"cannot keep a state: {error}") from error
             raise
+        finally:
+            stop.unwatch(child.kill)
+        if stop.is_set():  # it may have been in time to kill the child
+            state.close()
+            raise Verdict("error", STOPPED)
         self.room.mark_used(state, evictable=evictable)
         return state
 
@@ -228,7 +236,11 @@ class _Turn:
 
     def __enter__(self) -> None:
         if not self._nested:
-            self._turns.take(self._stop)
+            try:
+                self._turns.take(self._stop)
+            except BaseException:
+                self._turns.give_back()
+                raise
             self._in_turn.add(self._thread)
 
     def __exit__(self, *exception: object) -> None:

@@ -20,6 +20,7 @@ KEEPABLE = 1  # the child may itself become a state
 REHEARSE = 2  # the child evaluates a probe while it waits, which also takes its first page faults early
 # The child greets with one byte, and sends another after rehearsing.
 YES, NO = b"+", b"-"
+HOST_IS_FULL = b"0"  # from the state itself, if the kernel refused the fork
 
 MAX_IMAGES = 4
 

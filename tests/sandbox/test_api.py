@@ -107,6 +107,22 @@ def test_callers_wait_their_turn_and_can_be_stopped_meanwhile():
         assert box.stats()[:2] == (0, 0)
 
 
+def test_ctrl_c_while_waiting_loses_no_turn():
+    def interrupt():
+        wait_until(lambda: box.stats().waiting)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with Sandbox(max_running=1, time_limit=600) as box, ThreadPoolExecutor() as threads:
+        running = threads.submit(box.evaluate, "time.sleep(600)", stop=(stop := Stop()))
+        wait_until(lambda: box.stats().running)
+        threading.Timer(0.2, interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            box.evaluate("1")
+        stop.set()
+        running.result()
+        assert box.stats()[:2] == (0, 0)
+
+
 @pytest.mark.parametrize("victim", ["keeper", "base", "spares"])
 def test_it_rebuilds_what_was_killed(victim):
     with Sandbox() as box:

@@ -57,8 +57,8 @@ CASES = {
     "a vast image": (forged("image", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\0\1\0\0" * 2), "crashed", "PNG"),
     "asking for ever, never reading": (
         f"import os\nwhile True: os.write(3, {frames.pack_outward('input', '')!r})",
-        "timeout",
-        "time limit",
+        "crashed",
+        "without reading",
     ),
 }
 

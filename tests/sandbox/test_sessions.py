@@ -109,6 +109,24 @@ def test_a_lost_session_says_so_once(box):
         assert "NameError" in repl.evaluate("x").error
 
 
+def test_a_fork_that_the_host_refuses_loses_nothing(jail):
+    """The state is made to meet EAGAIN at its second fork, as under a limit on processes."""
+    code = """if True:
+        import os
+        def fork(real=os.fork, tries=[]):
+            tries.append(1)
+            if len(tries) == 2:
+                raise BlockingIOError
+            return real()
+        os.fork = fork
+    """
+    _, state = jail.supervisor.advance({"op": "evaluate", "code": code})
+    with pytest.raises(SandboxBusy):
+        state.add_spare()
+    state.add_spare()
+    state.close()
+
+
 def test_a_long_session_holds_two_processes():
     with Sandbox() as box, box.session() as repl:
         repl.evaluate("n = 0")

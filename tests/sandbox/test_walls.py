@@ -174,6 +174,7 @@ def test_other_processes_are_out_of_reach(run, probe):
         "os.memfd_create('x')",
         "mmap.mmap(-1, 4096)",
         "os.pipe()",
+        "a, b = socket.socketpair(); a.send(b'x', socket.MSG_OOB)",
         "socket.socketpair()[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)",
         "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [b.fileno()])",
     ],
@@ -227,6 +228,19 @@ def test_nothing_that_one_evaluation_changes_reaches_the_next(jail):
     for _ in range(4):
         seen = jail.evaluate(f"{IMPORTS}import math; 'x' in globals(), math.pi > 3, abs(-1), os.get_blocking(0)")
         assert seen.data == (False, True, 1, True)
+
+
+def test_another_guests_output_is_out_of_reach(jail):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as outside:
+        works_outside(f"os.open('/proc/{outside.pid}/fd/1', os.O_RDONLY)")
+    with jail.session() as session:
+        session.evaluate("1")
+        assert_refused(jail.evaluate(f"{IMPORTS}os.open('/proc/{session._state.spares[0].pid}/fd/1', os.O_RDONLY)"))
+
+
+def test_a_prelude_may_leave_nothing_open():
+    with pytest.raises(ValueError, match="open"):
+        Sandbox(policy="kernel-only", warm=False, prelude="import os; shared = open(os.__file__)")
 
 
 def test_the_guest_has_no_capability(jail):
