@@ -17,7 +17,7 @@ _PROMPT = re.compile(r"(?:>>>|»>)(?:\s|$)")  # Telegram makes » of >>
 _CONTINUATION = re.compile(r"(?:\.\.\.|…)(?:\s|$)")
 
 _PUNCTUATION = ".,!?;:'\"()-"
-_WORD = re.compile(r"[^\W_]++(?:[-'.,:][^\W_]++)*+|https?://\S+")
+_WORD = re.compile(r"[^\W_]++(?>(?:[-'.,:][^\W_]++)*)|https?://\S+")
 
 
 def without_colours(text: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 # Possessive, so that an unclosed string is scanned once. One in single quotes ends with its line.
 STRING = "|".join(
-    [rf"{q * 3}(?:[^{q}\\]++|\\.?|{q}(?!{q * 2}))*+(?P<end{ord(q)}>{q * 3})?" for q in "'\""]
-    + [rf"{q}(?:[^{q}\\\n]++|\\.?)*+{q}?" for q in "'\""]
+    [rf"{q * 3}(?>(?:[^{q}\\]++|\\.?|{q}(?!{q * 2}))*)(?P<end{ord(q)}>{q * 3})?" for q in "'\""]
+    + [rf"{q}(?>(?:[^{q}\\\n]++|\\.?)*){q}?" for q in "'\""]
 )
 _TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<comment>#[^\n]*)|(?P<word>\w+)|(?P<space>[ \t\f\r]+)|(?P<newline>\n)"

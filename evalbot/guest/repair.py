@@ -22,13 +22,13 @@ _GUESSED = str.maketrans({"—": "--", "–": "-"})
 
 _STRAIGHT = str.maketrans(dict.fromkeys(_DOUBLE, '"') | dict.fromkeys(_SINGLE, "'"))
 # What is not code: a string, a comment, or an escaped line break, which also ends a comment.
-_PLAIN_PIECES = rf"(?P<string>{STRING})|(?P<comment>#(?:(?!\\n)[^\n])*+)|(?P<escape>\\n)"
+_PLAIN_PIECES = rf"(?P<string>{STRING})|(?P<comment>#(?>(?:(?!\\n)[^\n])*))|(?P<escape>\\n)"
 
 
 def _pieces(double: str, single: str) -> str:
     """A pattern for the plain pieces, and for strings between these quotes."""
     strings = [
-        rf"(?P<{name}{n}>[{quotes}]{{{n}}}(?:(?![{quotes}]{{{n}}})(?:{character}|\\.))*+"
+        rf"(?P<{name}{n}>[{quotes}]{{{n}}}(?>(?:(?![{quotes}]{{{n}}})(?:{character}|\\.))*)"
         rf"(?P<{name}{n}end>[{quotes}]{{{n}}})?)"
         for n, character in ((3, r"[^\\]"), (1, r"[^\\\n]"))
         for name, quotes in (("double", double), ("single", single))
