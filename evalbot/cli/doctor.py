@@ -32,7 +32,9 @@ def main(arguments: list[str]) -> int:
         COMMAND.refuse("it takes no arguments")
     try:
         with Sandbox(policy="kernel-only", time_limit=1, memory_limit_mb=64, warm=False) as box:
-            safe = all([_required(name, probe(box)) for name, probe in _PROBES.items()])
+            safe = True
+            for name, probe in _PROBES.items():
+                safe &= _required(name, probe(box))
             base = box.supervisor.base()
             _optional("Landlock", None if landlock.version() else _NO_LANDLOCK)
             _optional("namespaces, with an empty root", None if base.has_empty_root else _NO_NAMESPACES)

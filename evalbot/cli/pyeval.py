@@ -1,4 +1,4 @@
-"""`pyeval`: one evaluation, or a REPL. Imports are late and few, since a cold start is most of what a user waits for."""
+"""`pyeval`: one evaluation, or a REPL. Imports are late and few, since starting is most of what a user waits for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evalbot.sandbox.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
     from evalbot.definitions import Scope
     from evalbot.sandbox.supervisor import Supervisor
@@ -54,7 +54,11 @@ COMMAND = Command(
 )
 
 
-def main() -> int:
+def main() -> NoReturn:
+    os._exit(run())  # all is flushed and closed, and the interpreter's own clean-up would add a tenth to the time
+
+
+def run() -> int:
     flags, words = COMMAND.parse(sys.argv[1:])
     if words:
         COMMAND.refuse(f"unexpected {words[0]!r}: give the code with -e, in quotes")
@@ -71,7 +75,7 @@ def main() -> int:
     try:
         return start(settings, flags, interactive)
     except BrokenPipeError:
-        os._exit(FAILED)  # whoever was reading has gone, so flushing at exit would only fail again
+        return FAILED
     except SandboxError as error:
         write(sys.stderr, f"pyeval: {error}\n`evalbot doctor` tries each layer on this host.\n")
         return NO_SANDBOX
@@ -85,15 +89,16 @@ def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
 
     supervisor = Supervisor(settings, keeper)
     try:
-        try:
-            supervisor.base()
-        except ValueError as error:
-            return report(Result("rejected", error=str(error)), flags)
         scope = None
         if flags["file"] is not None:
             from evalbot.definitions import open_file
 
             scope = open_file(supervisor, flags["file"], missing_ok=flags["define"])
+        try:
+            supervisor.base()
+        except ValueError as error:
+            return report(Result("rejected", error=str(error)), flags)
+        if scope:
             loaded = scope.load()
             for skipped in scope.take_unreported():
                 write(sys.stderr, f"pyeval: skipped {skipped.entry.label}: {skipped.reason}\n")

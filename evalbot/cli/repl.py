@@ -42,7 +42,9 @@ class Repl:
         )
 
     def run(self) -> None:
-        print(f"Python {sys.version.split()[0]} in a jail. Tab completes, Ctrl-C stops a line, Ctrl-D leaves.")
+        print(
+            f"Python {sys.version.split()[0]} in a jail. Tab completes, Ctrl-C stops a line, Ctrl-D leaves.", flush=True
+        )
         with self._session:
             while True:
                 try:

@@ -79,7 +79,7 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
         return
     privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
     link.send("ready", has_empty_root, has_landlock, size)
-    loop.serve(link, interpreter, filters, settings["cpu_limit"])
+    loop.serve(link, interpreter, filters, settings)
 
 
 def address_space(statm: int) -> int:

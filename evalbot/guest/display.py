@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 CUT_MARK = "..."
 ITERATOR_ITEMS = 100  # enough to see the pattern, and a few pages in chat
 _SMALL = 1 << 64
+_SHORT_ITEMS, _SHORT_DEPTH = 20, 2
 _BATCH = 256  # items that one call of the built-in repr may take
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
@@ -28,7 +29,7 @@ def cut(text: str, limit: int) -> tuple[str, bool]:
 
 def show(value: object, limit: int) -> tuple[str, bool]:
     """The repr, and whether it was cut."""
-    if type(value) is float or (type(value) is int and -_SMALL < value < _SMALL):
+    if _is_short(value, _SHORT_DEPTH):
         return cut(repr(value), limit)
     writer = _Writer(limit)
     try:
@@ -36,6 +37,23 @@ def show(value: object, limit: int) -> tuple[str, bool]:
     except _Full:
         return cut("".join(writer.parts) + CUT_MARK, limit)[0], True
     return cut("".join(writer.parts), limit)
+
+
+def _is_short(value: Any, depth: int) -> bool:
+    """Whether the built-in repr is sure to be quick. Most values are, and in a fresh fork the _Writer is not."""
+    kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() < 512)
+    if kind is str:
+        return len(value) < 256
+    if kind is list or kind is tuple or kind is dict or kind is set:
+        if not depth or len(value) > _SHORT_ITEMS:
+            return False
+        for item in (*value, *value.values()) if kind is dict else value:  # noqa: SIM110 (a generator costs more)
+            if not _is_short(item, depth - 1):
+                return False
+        return True
+    return kind is float or kind is bool or value is None
 
 
 def is_lazy(value: object) -> bool:

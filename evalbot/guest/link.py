@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import io
 import marshal
 import os
 
@@ -13,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_OUTPUT_PIECE = 65536
+
 
 class Link:
     def __init__(self, descriptor: int) -> None:
@@ -22,14 +25,10 @@ class Link:
         self.socket.sendall(frames.pack_outward(*message))
 
     def receive(self) -> Any:
-        size = frames.frame_size(self._read(frames.HEADER_BYTES))
-        return marshal.loads(self._read(size - frames.HEADER_BYTES))
-
-    def _read(self, size: int) -> bytes:
         received = b""
-        while len(received) < size:  # stopping and continuing a process cuts even MSG_WAITALL short
-            received += self.socket.recv(size - len(received), _socket.MSG_WAITALL) or os._exit(0)
-        return received
+        while missing := frames.frame_size(received) - len(received):
+            received += self.socket.recv(missing, _socket.MSG_WAITALL) or os._exit(0)
+        return marshal.loads(received[frames.HEADER_BYTES :])
 
     def ask_input(self, prompt: str) -> str:
         self.send("input", prompt)
@@ -49,3 +48,18 @@ class Link:
         if isinstance(answer, str):
             raise HostError(answer)
         return data.decode(answer)
+
+
+class FramedOutput(io.RawIOBase):
+    """Sends what is printed on the socket, in order with the replies. The pipe is quicker, but keeps no such order."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, output: Any) -> int:
+        for start in range(0, len(output), _OUTPUT_PIECE):
+            self._link.send("output", output[start : start + _OUTPUT_PIECE])
+        return len(output)

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import _socket
 import io
+import marshal
 import os
 import resource
 import sys
 
-from evalbot.kernel import guest_rules, privileges, seccomp
+from evalbot.guest import rehearsal
+from evalbot.guest.link import FramedOutput, Link
+from evalbot.kernel import guest_rules, libc, privileges, seccomp
 from evalbot.wire import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
     from evalbot.guest.interpreter import Interpreter
-    from evalbot.guest.link import Link
 
 _DESCRIPTORS = 32  # each may hold a socket buffer, which the memory limit does not count
 _ORDER_SPACE = _socket.CMSG_SPACE(8)
-_PROBE, _PROBE_VALUE = {"op": "evaluate", "code": "len([1, 'a']) * 50 + 1", "data": True}, "101"
 
 
 class Filters:
@@ -35,31 +37,45 @@ class Filters:
 def load_interpreter(settings: dict[str, Any], link: Link) -> Interpreter:
     from evalbot.guest.interpreter import Interpreter
 
-    # Unbuffered, so that what was printed survives the kill that ends a runaway.
-    pipe = io.FileIO(1, "w", closefd=False)
-    sys.stdout = sys.stderr = io.TextIOWrapper(pipe, "utf-8", "backslashreplace", write_through=True)
+    print_to(io.FileIO(1, "w", closefd=False))
     interpreter = Interpreter(settings, link)
     if settings["warm"]:
         interpreter.warm()
         for _ in range(20):  # CPython specialises code after a few runs, which every child would otherwise redo
-            answer(interpreter, _PROBE)
+            interpreter.after_fork()
+            rehearse(interpreter, frames.THOROUGHLY)
     return interpreter
 
 
-def serve(link: Link, interpreter: Interpreter, filters: Filters, cpu_limit: int) -> NoReturn:
-    order = fork_on_order(link)
-    confine_and_greet(link, filters, cpu_limit, keepable=bool(order & frames.KEEPABLE))
+def print_to(file: Any) -> None:
+    # Unbuffered, so that what was printed survives the kill that ends a runaway.
+    sys.stdout = sys.stderr = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+
+
+def serve(link: Link, interpreter: Interpreter, filters: Filters, settings: dict[str, Any]) -> NoReturn:
+    # Python's work after a fork is a third of a child's page faults. With no threads to mend, the standard library
+    # needs only the reseeding that the interpreter does itself; other modules may count on their hooks.
+    fork = os.fork if settings["modules"] else libc.Call("fork")
+    limits = [
+        (which, (value := privileges.at_most(which, wanted), value))
+        for which, wanted in ((resource.RLIMIT_CPU, settings["cpu_limit"]), (resource.RLIMIT_NOFILE, _DESCRIPTORS))
+    ]
+    order = fork_on_order(link, fork)
+    greet_and_confine(link, filters, limits, keepable=bool(order & frames.KEEPABLE))
     while True:
         interpreter.after_fork()
         if order & frames.REHEARSE:
-            link.socket.send(frames.YES if _PROBE_VALUE.encode() in answer(interpreter, _PROBE) else frames.NO)
+            link.socket.send(frames.YES if rehearse(interpreter, order) else frames.NO)
         while (request := link.receive()) is not None:
-            link.socket.sendall(answer(interpreter, request))
-        order = fork_on_order(link)
+            if "rows" in request:
+                answer_rows(link, interpreter, request)
+            else:
+                link.socket.sendall(answer(interpreter, request))
+        order = fork_on_order(link, fork)
         link.socket.send(frames.YES)
 
 
-def fork_on_order(link: Link) -> int:
+def fork_on_order(link: Link, fork: Callable[[], int]) -> int:
     """Park as a state. Returns only in a child, which has the socket and the output pipe that came with the order."""
     while True:
         order, attached, _, _ = link.socket.recvmsg(1, _ORDER_SPACE)
@@ -67,7 +83,7 @@ def fork_on_order(link: Link) -> int:
             os._exit(0)
         socket, pipe = memoryview(attached[0][2]).cast("i")
         try:
-            is_child = os.fork() == 0
+            is_child = fork() == 0
         except OSError:
             is_child = False
             os.write(socket, frames.HOST_IS_FULL)
@@ -81,13 +97,14 @@ def fork_on_order(link: Link) -> int:
             return order[0]
 
 
-def confine_and_greet(link: Link, filters: Filters, cpu_limit: int, *, keepable: bool) -> None:
+def greet_and_confine(
+    link: Link, filters: Filters, limits: list[tuple[int, tuple[int, int]]], *, keepable: bool
+) -> None:
     """In a child of the base state, give up what only the base state needs."""
-    privileges.limit(resource.RLIMIT_CPU, cpu_limit)
     if keepable:
         os.setpgid(0, 0)
         try:
-            listener = filters.supervised_fork.load(listen=True)
+            listener = filters.supervised_fork.load()
         except OSError:
             link.socket.send(frames.NO)
             os._exit(1)
@@ -96,8 +113,25 @@ def confine_and_greet(link: Link, filters: Filters, cpu_limit: int, *, keepable:
         os.close(listener)
     else:
         link.socket.send(frames.YES)
-    privileges.limit(resource.RLIMIT_NOFILE, _DESCRIPTORS)  # late: it also caps the user's descriptors in flight
+    for which, limit in limits:  # only now, as the one on descriptors also caps those that the user has in flight
+        resource.setrlimit(which, limit)
     (filters.every_child if keepable else filters.single_use).load()
+
+
+def rehearse(interpreter: Interpreter, order: int) -> bool:
+    """Whether the interpreter still gives the probe's answer."""
+    if order & frames.THOROUGHLY:
+        rehearsal.touch_builtins()
+        for request in rehearsal.THOROUGH:
+            answer(interpreter, marshal.loads(marshal.dumps(request)))
+    return rehearsal.PROBE_VALUE in answer(interpreter, rehearsal.PROBE)
+
+
+def answer_rows(link: Link, interpreter: Interpreter, request: dict[str, Any]) -> None:
+    """One request with many sets of inputs gets a reply for each, and the supervisor is not waited for in between."""
+    print_to(FramedOutput(link))
+    for inputs in request["rows"]:
+        link.socket.sendall(answer(interpreter, {**request, "inputs": inputs}))
 
 
 def answer(interpreter: Interpreter, request: dict[str, Any]) -> bytes:
@@ -109,12 +143,14 @@ def answer(interpreter: Interpreter, request: dict[str, Any]) -> bytes:
         reply = interpreter.handle(request)
     except (ValueError, MemoryError) as error:
         reply = interpreter.failure(error)
-    if reply.get("data") is not None:
+    if not frames.is_small(value := reply.get("data")):
         from evalbot.wire import data
 
         try:
-            reply["data"] = data.encode(reply["data"])
+            reply["data"] = data.encode(value)
         except (data.DataError, MemoryError, RecursionError) as error:
             reply.update(data=None, data_error=str(error) or "too large")
-    images = [frames.pack_outward("image", image) for image in reply.get("images", ())]
-    return b"".join([*images, frames.pack_outward("result", *map(reply.get, frames.RESULT_FIELDS))])
+    packed = b""
+    for image in reply.get("images", ()):
+        packed += frames.pack_outward("image", image)
+    return packed + frames.pack_outward("result", *map(reply.get, frames.RESULT_FIELDS))

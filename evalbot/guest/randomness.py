@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Randomness:
-    """A fork reseeds `random` and nothing else, so each half needs its own help."""
+    """A fork may or may not reseed `random` (see loop.py), and reseeds nothing else."""
 
     def __init__(self) -> None:
         self._in_session = False
@@ -18,6 +18,8 @@ class Randomness:
 
     def after_fork(self) -> None:
         if not self._in_session:
+            if random := sys.modules.get("random"):
+                random.seed()
             if numpy_random := sys.modules.get("numpy.random"):
                 numpy_random.seed(memoryview(sys.modules["os"].urandom(16)).cast("I").tolist())
             if sympy_random := sys.modules.get("sympy.core.random"):

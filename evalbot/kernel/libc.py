@@ -13,14 +13,24 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
 
+class Call:
+    """A call whose arguments are converted once. In a fresh fork, each step saved is page faults saved."""
+
+    def __init__(self, function: str, *arguments: object, label: str = "") -> None:
+        self._function, self._label = getattr(_libc, function), label or function
+        # A bare int would be passed as 32 bits, and variadic functions would read garbage above them.
+        self._words = tuple([ctypes.c_long(each) if isinstance(each, int) else each for each in arguments])
+
+    def __call__(self) -> int:
+        result: int = self._function(*self._words)
+        if result == -1:
+            number = ctypes.get_errno()
+            raise OSError(number, f"{self._label}: {os.strerror(number)}")
+        return result
+
+
 def call(function: str, *arguments: object, label: str = "") -> int:
-    # A bare int would be passed as 32 bits, and variadic functions would read garbage above them.
-    words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
-    result: int = getattr(_libc, function)(*words)
-    if result == -1:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{label or function}: {os.strerror(number)}")
-    return result
+    return Call(function, *arguments, label=label)()
 
 
 def syscall(name: str, number: int, *arguments: object) -> int:

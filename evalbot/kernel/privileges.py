@@ -38,10 +38,13 @@ def drop() -> None:
 
 def limit(which: int, value: int) -> None:
     """Lower a resource limit for good. One that is lower already stays."""
-    _, hard = resource.getrlimit(which)
-    if hard != resource.RLIM_INFINITY:
-        value = min(value, hard)
+    value = at_most(which, value)
     resource.setrlimit(which, (value, value))
+
+
+def at_most(which: int, value: int) -> int:
+    _, hard = resource.getrlimit(which)
+    return value if hard == resource.RLIM_INFINITY else min(value, hard)
 
 
 def volunteer_for_oom_killer() -> None:

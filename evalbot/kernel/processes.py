@@ -17,11 +17,22 @@ def open_pidfd(pid: int) -> int:
     return libc.syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
 
 
+class Signal(libc.Call):
+    """A signal, made ready to send. It is no error if the process has gone."""
+
+    def __init__(self, pidfd: int, signal: int = SIGKILL) -> None:
+        super().__init__("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0, label="pidfd_send_signal")
+        self._pidfd = pidfd  # in case it closes with its last reference
+
+    def __call__(self) -> int:
+        try:
+            return super().__call__()
+        except ProcessLookupError:
+            return 0
+
+
 def send(pidfd: int, signal: int = SIGKILL) -> None:
-    try:
-        libc.syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0)
-    except ProcessLookupError:
-        pass
+    Signal(pidfd, signal)()
 
 
 def has_ended(pidfd: int, wait_seconds: float = 0) -> bool:

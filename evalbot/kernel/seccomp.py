@@ -48,7 +48,11 @@ def not_null(argument: int) -> Condition:
 
 
 class Filter:
-    """Compiled once, and loaded by any number of forks. A call in another architecture's convention kills."""
+    """Compiled once, and loaded by any number of forks. A call in another architecture's convention kills.
+
+    load() binds a process that has given up new privileges, and its descendants, for good. If a rule asks the
+    supervisor, it returns the listener's descriptor.
+    """
 
     def __init__(self, default: int, rules: list[Rule]) -> None:
         library = ctypes.CDLL("libseccomp.so.2")
@@ -67,15 +71,10 @@ class Filter:
             file.seek(0)
             instructions = file.read()
         library.seccomp_release(context)
-        self._program = ctypes.pointer(_Program(len(instructions) // _INSTRUCTION_BYTES, instructions))
-        self._seccomp: int = library.seccomp_syscall_resolve_name(b"seccomp")
-
-    def load(self, *, listen: bool = False) -> int:
-        """Bind this process and its descendants for good. With `listen`, return the notification descriptor.
-
-        The process must have given up new privileges (privileges.drop).
-        """
-        return libc.syscall("seccomp", self._seccomp, _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, self._program)
+        program = ctypes.byref(_Program(len(instructions) // _INSTRUCTION_BYTES, instructions))
+        number = library.seccomp_syscall_resolve_name(b"seccomp")
+        flags = _NEW_LISTENER if any(rule[0] == ASK_SUPERVISOR for rule in rules) else 0
+        self.load = libc.Call("syscall", number, _SET_MODE_FILTER, flags, program, label="seccomp")
 
 
 def _check(result: int) -> None:

@@ -36,9 +36,10 @@ class Program:
 
     def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
         """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""
-        requests = [_with_inputs(self._request, row) for row in rows]
-        answers = self._supervisor.run_many([each for each in requests if isinstance(each, dict)], stop=stop)
-        return [each if isinstance(each, Result) else next(answers) for each in requests]
+        encoded = [_encode(row) for row in rows]
+        accepted = [row for row in encoded if isinstance(row, bytes)]
+        answers = iter(self._supervisor.run_rows(self._request, accepted, stop=stop))
+        return [row if isinstance(row, Result) else next(answers) for row in encoded]
 
 
 class Sandbox:
@@ -98,20 +99,20 @@ _default_sandbox = functools.cache(Sandbox)
 
 
 def _run(supervisor: Supervisor, request: dict[str, Any], inputs: Inputs | None, stop: Stop | None) -> Result:
-    prepared = _with_inputs(request, inputs)
-    return prepared if isinstance(prepared, Result) else supervisor.run(prepared, stop=stop)
-
-
-def _with_inputs(request: dict[str, Any], inputs: Inputs | None) -> dict[str, Any] | Result:
-    """The request with its inputs, or their refusal. It is a Result so that in `map` a bad row fails alone."""
     if inputs is None:
-        return request
+        return supervisor.run(request, stop=stop)
+    encoded = _encode(inputs)
+    return encoded if isinstance(encoded, Result) else supervisor.run({**request, "inputs": encoded}, stop=stop)
+
+
+def _encode(inputs: Inputs) -> bytes | Result:
+    """A refusal is a Result and not an exception, so that in `map` a bad row fails alone."""
     if not isinstance(inputs, Mapping):
         return Result("rejected", error=f"inputs must map names to values, and a {type(inputs).__name__} does not")
     for name in inputs:
         if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
             return Result("rejected", error=f"inputs: {name!r} is not a Python name")
     try:
-        return {**request, "inputs": data.encode(dict(inputs))}
+        return data.encode(dict(inputs))
     except data.DataError as error:
         return Result("rejected", error=f"inputs: {error}")

@@ -51,10 +51,10 @@ class Conversation:
         self._started = monotonic()
         self.finished = False  # the child answered by itself, and can be asked again
 
-    def hold(self, request: dict[str, Any]) -> Result:
+    def hold(self, request: dict[str, Any], *, already_sent: bool = False) -> Result:
         self._stop.watch(self._child.kill)
         try:
-            result = self._converse(request)
+            result = self._converse(request, already_sent)
             self.finished = True
         except Verdict as verdict:
             result = Result(verdict.args[0], error=verdict.args[1])
@@ -76,9 +76,10 @@ class Conversation:
         result.seconds = monotonic() - self._started
         return result
 
-    def _converse(self, request: dict[str, Any]) -> Result:
+    def _converse(self, request: dict[str, Any], already_sent: bool) -> Result:
         child = self._child
-        child.send(request)
+        if not already_sent:
+            child.send(request)
         if child.family:
             child.thaw()
         max_bytes = _MAX_PAYLOAD_BYTES + 16 * self._max_text
@@ -90,6 +91,8 @@ class Conversation:
                 self._take_image(*details)
             elif monotonic() > self._started + self._time_limit:
                 raise TimeoutError
+            elif kind == "output":
+                self._take_output(*details)
             elif kind == "input":
                 child.send(self._answer_input(*details))
             elif kind == "call":
@@ -146,21 +149,20 @@ class Conversation:
         return answer
 
     def _read_result(self, details: list[Any], op: str) -> Result:
-        fields = {name: value for name, value in zip(frames.RESULT_FIELDS, details, strict=True) if value is not None}
-        status = fields["status"]
+        result = Result("", images=self._images)
+        for name, value in zip(frames.RESULT_FIELDS, details, strict=True):
+            if value is not None:
+                setattr(result, name, value[: self._max_text] if type(value) is str else value)
+        status = result.status
         if status not in _GUEST_STATUSES or (status == "incomplete" and op != "line"):
             raise frames.ProtocolError("a status that is not the guest's to give")
-        if not 0 <= fields.get("indent", 0) <= _MAX_INDENT:
-            fields["indent"] = _MAX_INDENT
-        for name, value in fields.items():
-            if type(value) is str and len(value) > self._max_text:
-                fields[name] = value[: self._max_text]
-        result = Result(**fields, images=self._images)
+        if result.indent:
+            result.indent = max(0, min(result.indent, _MAX_INDENT))
         if status == "memory":
             result.error = f"memory limit exceeded ({self._settings.memory_limit_mb:g} MB)"
         elif status in ("error", "rejected") and not result.error:
             result.error = status
-        if result.data is not None:
+        if type(result.data) is bytes:
             from evalbot.wire import data
 
             try:

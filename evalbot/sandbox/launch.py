@@ -33,6 +33,7 @@ boot.main(settings, readable)
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # a stored definition must see its sets in the same order after a restart
     "PYTHONUTF8": "1",
+    "LD_BIND_NOW": "1",  # or each child would look up the same symbols again
     "LC_ALL": "C",
     "TZ": "UTC",
     "OPENBLAS_NUM_THREADS": "1",

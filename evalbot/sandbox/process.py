@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.family import Family
 
 _CHUNK = 65536
+_SPIN_SECONDS = 0.0005
 
 
 class Ended(Exception):
@@ -32,22 +33,18 @@ class Process:
         self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None, family: Family | None = None
     ) -> None:
         self.pid, self.pidfd, self.socket, self.output, self.family = pid, Descriptor(pidfd), socket, output, family
+        self.kill, self.thaw = processes.Signal(self.pidfd), processes.Signal(self.pidfd, _signal.SIGCONT)
         self._received = bytearray()
         self._unsent = memoryview(b"")
+        self.has_processor_to_spare = False
         self._late = False
         self._events = select.poll()
         for descriptor in socket.fileno(), self.pidfd, output, family.listener if family else None:
             if descriptor is not None:
                 self._events.register(descriptor, select.POLLIN)
 
-    def kill(self) -> None:
-        processes.send(self.pidfd)
-
     def freeze(self) -> None:
         processes.send(self.pidfd, _signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        processes.send(self.pidfd, _signal.SIGCONT)
 
     def has_ended(self) -> bool:
         return processes.has_ended(self.pidfd)
@@ -64,8 +61,7 @@ class Process:
         """What does not fit at once is sent by receive(), against its deadline: a guest need not read."""
         if self._unsent:
             raise frames.ProtocolError("it went on without reading what it was sent")
-        self._unsent = memoryview(frames.frame(marshal.dumps(message)))
-        self._send_some()
+        self._send_some(frames.frame(marshal.dumps(message)))
 
     def receive(self, deadline: float, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:
         """The next message, after all output that came before it. Raises TimeoutError, Ended or ProtocolError."""
@@ -76,7 +72,8 @@ class Process:
             self._wait(deadline, on_output)
         body = self._received[frames.HEADER_BYTES : size]
         del self._received[:size]
-        self.drain_output(on_output)
+        if self._events.poll(0):
+            self.drain_output(on_output)
         return frames.unpack_outward(body)
 
     def receive_byte(self, deadline: float) -> bytes:
@@ -99,17 +96,27 @@ class Process:
             raise TimeoutError
         remaining = deadline - monotonic()
         self._late = remaining <= 0  # one last look: the reply was in time if it is the supervisor that is late
-        ready = dict(self._events.poll(max(remaining, 0) * 1000))
+        ready = dict(self._spin() or self._events.poll(max(remaining, 0) * 1000))
         if self.output in ready:
+            self.has_processor_to_spare = False  # spinning would read a long output in many tiny pieces
             self._read_output(on_output)
         if self.family and self.family.listener in ready:
             self.family.answer_fork()
         if self._unsent:
-            self._send_some()
+            self._send_some(self._unsent)
         if ready.get(self.socket.fileno(), 0) & ~select.POLLOUT:
             self._receive_some()
         elif self.pidfd in ready:
             raise Ended
+
+    def _spin(self) -> list[tuple[int, int]]:
+        """Most replies come sooner than an idle processor takes to fall asleep and be woken."""
+        until = monotonic() + _SPIN_SECONDS
+        while self.has_processor_to_spare and monotonic() < until:
+            if ready := self._events.poll(0):
+                return ready
+            os.sched_yield()
+        return []
 
     def _read_output(self, on_output: Callable[[bytes], None]) -> int:
         if self.output is None:
@@ -132,11 +139,13 @@ class Process:
         if not chunk:
             raise Ended
 
-    def _send_some(self) -> None:
+    def _send_some(self, data: bytes | memoryview) -> None:
         try:
-            self._unsent = self._unsent[self.socket.send(self._unsent, _socket.MSG_NOSIGNAL) :]
+            sent = self.socket.send(data, _socket.MSG_NOSIGNAL)
         except BlockingIOError:
-            pass
+            sent = 0
         except ConnectionError:
             raise Ended from None
-        self._events.modify(self.socket, select.POLLIN | select.POLLOUT if self._unsent else select.POLLIN)
+        if self._unsent or sent < len(data):
+            self._unsent = memoryview(data)[sent:]
+            self._events.modify(self.socket, select.POLLIN | select.POLLOUT if self._unsent else select.POLLIN)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from functools import partial
 
 from evalbot.sandbox.errors import SandboxError, StateLost
 from evalbot.sandbox.result import Result
@@ -32,7 +33,8 @@ class Session:
         state: State | None = None,
     ) -> None:
         """It starts from `state`, which it then owns, or else from the base state."""
-        self._supervisor, self._on_input, self._on_output = supervisor, on_input, on_output
+        self._supervisor, self._on_output = supervisor, on_output
+        self._on_input = on_input and partial(on_input)  # its own object, since the supervisor keeps accounts by it
         self._one_line_at_a_time = threading.Lock()
         self._closing = Stop()
         self._state: State | None = None
@@ -77,8 +79,9 @@ class Session:
 
     @property
     def memory_bytes(self) -> int:
-        """What its state counts for towards state_memory_mb."""
-        return self._supervisor.room.sizes.get(self._state, 0)
+        """What it counts for towards state_memory_mb, with a line that is waiting in input()."""
+        sizes = self._supervisor.room.sizes
+        return max(sizes.get(self._state, 0), sizes.get(self._on_input, 0))
 
     def _move_to(self, state: State | None) -> None:
         close_old = self._close_state

@@ -43,16 +43,16 @@ class State:
         """A child that has run nothing yet."""
         while not self.closed:
             try:
-                spare = self.spares.popleft()
+                spare = self.spares.pop()  # the newest, whose memory is likeliest to be in the processor's cache
             except IndexError:
                 return self.fork(frames.KEEPABLE if keepable else 0)
             if not spare.has_ended():
                 return spare
         raise StateLost("the state is closed")
 
-    def add_spare(self) -> None:
+    def add_spare(self, *, thoroughly: bool = False) -> None:
         """Fork ahead. The child's rehearsal is also the proof that this state still works."""
-        child = self.fork(frames.REHEARSE)
+        child = self.fork(frames.REHEARSE | frames.THOROUGHLY * thoroughly)
         try:
             if child.receive_byte(monotonic() + self.patience) != frames.YES:
                 raise Ended

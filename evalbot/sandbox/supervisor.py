@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from functools import partial
-from time import monotonic
 
 from evalbot.sandbox.base import BaseState
 from evalbot.sandbox.conversation import STOPPED, Conversation, Verdict
@@ -13,13 +12,14 @@ from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.room import Room, Turns
+from evalbot.sandbox.rows import answer_rows
 from evalbot.sandbox.state import State
 from evalbot.sandbox.stop import Stop
 from evalbot.wire.frames import ProtocolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable, Iterator
+    from collections.abc import Callable, Collection
     from typing import Any
 
     from evalbot.sandbox.chores import Chores
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     Request = dict[str, Any]
 
 _SPARE_MEMORY = 1 / 8  # of the limit, which a kept state must leave for what is evaluated in it
-_SHARED_PROCESS_SECONDS = 1  # how long one caller's rows share a process; it keeps them clear of the CPU rlimit
 
 
 class Supervisor:
@@ -52,7 +51,7 @@ class Supervisor:
         if self.settings.warm:
             from evalbot.sandbox.chores import Chores
 
-            self._chores = Chores(self.room)
+            self._chores = Chores(self.room, self.turns)
 
     def base(self) -> BaseState:
         """The base state, built if there is none or it has died."""
@@ -107,30 +106,23 @@ class Supervisor:
             finally:
                 if not kept:
                     child.kill()
-                    self._fork_ahead(parent)
+        if not kept:
+            self._fork_ahead(parent, child)
         return result, kept
 
-    def run_many(self, requests: Iterable[Request], *, stop: Stop | None = None) -> Iterator[Result]:
-        """Answer one caller's requests in few children of the base state. A child that met a limit serves no more."""
+    def run_rows(self, request: Request, rows: list[bytes], *, stop: Stop | None = None) -> list[Result]:
+        """Answer `request` with each of one caller's encoded inputs, in few children of the base state."""
         stop = stop or Stop()
-        pending = iter(requests)
-        request = next(pending, None)
-        while request is not None:
-            results = []
+        results: list[Result] = []
+        while len(results) < len(rows) and not stop.is_set():
             with _Turn(self, stop):
                 parent, child = self._take(None, keepable=False)
-                retire = monotonic() + _SHARED_PROCESS_SECONDS
                 try:
-                    while request is not None:
-                        conversation = Conversation(child, self.settings, stop)
-                        results.append(conversation.hold(request))
-                        request = next(pending, None)
-                        if not conversation.finished or results[-1].status == "memory" or monotonic() > retire:
-                            break
+                    answer_rows(child, self.settings, stop, request, rows, results)
                 finally:
                     child.kill()
-                    self._fork_ahead(parent)
-            yield from results
+            self._fork_ahead(parent, child)
+        return results + [Result("error", error=STOPPED) for _ in rows[len(results) :]]
 
     def _refusal(self, request: Request) -> Result | None:
         code, limit = request.get("code", ""), self.settings.source_limit
@@ -157,6 +149,7 @@ class Supervisor:
             raise SandboxError(f"cannot start an evaluation: {error}") from error
         if state:
             self.room.mark_used(state)
+        child.has_processor_to_spare = self.turns.running == 1
         return parent, child
 
     def _keep(self, child: Process, parent: State, evictable: bool, stop: Stop) -> State:
@@ -191,12 +184,12 @@ class Supervisor:
     def _ask(
         self, on_input: Callable[[str], Any], stop: Stop, state: State | None, child: Process, prompt: str
     ) -> str | None:
-        """A person may take minutes. Meanwhile the child is frozen, and counts as a state and not as running."""
+        """A person may take minutes. Meanwhile the child is frozen, and is charged to `on_input` as if it were a state."""
         from evalbot.sandbox import callbacks
 
         child.freeze()
         try:
-            self.room.admit(child, child.address_space() - self.base().base_size, replacing=state)
+            self.room.admit(on_input, child.address_space() - self.base().base_size, replacing=state)
         except SandboxBusy as error:
             raise Verdict("memory", str(error)) from None
         self.turns.give_back()
@@ -206,12 +199,12 @@ class Supervisor:
             return None
         finally:
             self.turns.take(stop)
-            self.room.release(child)
+            self.room.release(on_input)
             child.thaw()
 
-    def _fork_ahead(self, state: State) -> None:
+    def _fork_ahead(self, state: State, killed: Process | None = None) -> None:
         if self._chores:
-            self._chores.top_up(state)
+            self._chores.top_up(state, killed)
 
     def close(self) -> None:
         with self._building:

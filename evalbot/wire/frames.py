@@ -18,6 +18,7 @@ HEADER_BYTES = len(MARK) + 4
 # An order to fork is one byte, sent to a parked state with the child's socket and output pipe.
 KEEPABLE = 1  # the child may itself become a state
 REHEARSE = 2  # the child evaluates a probe while it waits, which also takes its first page faults early
+THOROUGHLY = 4  # and takes many more, since the processors are idle
 # The child greets with one byte, and sends another after rehearsing.
 YES, NO = b"+", b"-"
 HOST_IS_FULL = b"0"  # from the state itself, if the kernel refused the fork
@@ -36,7 +37,7 @@ RESULT_FIELDS: dict[str, tuple[type, ...]] = {
     "block": _TEXT,
     "read_as": _TEXT,
     "data_error": _TEXT,
-    "data": (bytes, type(None)),
+    "data": (bytes, str, int, float, type(None)),  # encoded by data.py, unless it is_small
 }
 _SHAPES: dict[str, list[tuple[type, ...]]] = {
     "ready": [(bool,), (int,), (int,)],  # an empty root, Landlock's version, the size of the address space
@@ -44,6 +45,7 @@ _SHAPES: dict[str, list[tuple[type, ...]]] = {
     "refused": [(str,)],  # the settings are wrong
     "result": list(RESULT_FIELDS.values()),
     "image": [(bytes,)],
+    "output": [(bytes,)],  # in place of the pipe, where it must be clear which of many rows printed
     "input": [(str,)],
     "call": [(str,), (bytes,)],
 }
@@ -51,6 +53,15 @@ _SHAPES: dict[str, list[tuple[type, ...]]] = {
 
 class ProtocolError(Exception):
     """A jailed process sent what the protocol does not allow."""
+
+
+def is_small(value: object) -> bool:
+    """Whether a value can stand in a result as it is."""
+    if type(value) is int:
+        return value.bit_length() < 64
+    if type(value) is str:
+        return len(value) < 4096 and value.isascii()
+    return value is None or type(value) is bool or type(value) is float
 
 
 def frame(body: bytes) -> bytes:

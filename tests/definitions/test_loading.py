@@ -26,7 +26,7 @@ def count_calls(monkeypatch, owner, name):
         ("while True: pass", "time limit"),
         ("sum(range(10**12))", "time limit"),
         ("import os; os._exit(1)", "crashed"),
-        ("import os; os.fork = None", "unable to evaluate"),
+        ("import os; os.dup2 = None", "unable to evaluate"),
         ("big = bytearray(2**30)", "memory limit"),
         ("big = bytearray(120 * 2**20)", "memory limit"),
         (r"import os; os.write(1, b'\x02' * 99); 1/0", "ZeroDivisionError"),  # blames a later entry

@@ -22,5 +22,5 @@ if __name__ == "__main__":
     missing = sys.argv[1].split(",")
     if os.getuid():
         privileges.drop()
-    seccomp.Filter(seccomp.ALLOW, [RULES[name] for name in missing]).load(listen="listener" in missing)
+    seccomp.Filter(seccomp.ALLOW, [RULES[name] for name in missing]).load()
     sys.exit(subprocess.call(sys.argv[2:]))

@@ -26,7 +26,7 @@ def jail():
         ("held = bytes(60 << 20)", "memory"),  # it fits, but would leave too little for the next line
         ("print('x' * 10**5)", "output_limit"),
         ("import ctypes; ctypes.string_at(0)", "crashed"),
-        ("import os; os.fork = None", "crashed"),
+        ("import os; os.dup2 = None", "crashed"),
     ],
 )
 def test_a_limit_returns_to_just_before_the_line(jail, ending, status):
@@ -41,6 +41,12 @@ def test_an_exception_keeps_its_effects(box):
         assert repl.evaluate("x = 1; 1 / 0").status == "error"
         assert repl.evaluate("x + 1").data == 2
         assert repl.evaluate("_ * 5").data == 10
+
+
+def test_any_builtin_may_be_rebound(box):
+    with box.session() as repl:
+        assert repl.evaluate("globals().update(dict.fromkeys(['len', 'sum', 'print', 'list', 'repr'], 3))").ok
+        assert repl.evaluate("len + sum").data == 6
 
 
 def test_sessions_are_apart(box):
@@ -118,7 +124,8 @@ def test_a_fork_that_the_host_refuses_loses_nothing(jail):
             if len(tries) == 2:
                 raise BlockingIOError
             return real()
-        os.fork = fork
+        from evalbot.guest import loop
+        loop.fork_on_order = lambda link, _, real=loop.fork_on_order: real(link, fork)
     """
     _, state = jail.supervisor.advance({"op": "evaluate", "code": code})
     with pytest.raises(SandboxBusy):

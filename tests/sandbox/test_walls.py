@@ -253,11 +253,11 @@ def test_the_guest_has_no_capability(jail):
 
 
 def test_a_state_that_forks_a_stray_loses_it(jail):
-    """The hook makes the state's child hang up and linger, where it should greet."""
+    """The state's child is made to hang up and linger, where it should greet."""
     before = set(processes_of(jail))
     with jail.session() as session:
         session.evaluate("import os, time; x = 1")
-        result = session.evaluate("os.register_at_fork(after_in_child=lambda: (os.closerange(0, 32), time.sleep(60)))")
+        result = session.evaluate("os.dup2 = lambda *_: (os.closerange(0, 32), time.sleep(60))")
         assert result.status == "crashed"
         assert session.evaluate("x").value == "1"
     wait_until(lambda: len(processes_of(jail)) <= max(len(before), 4))
