@@ -1,7 +1,11 @@
 import asyncio
+import json
 import random
 import socket
 from contextlib import ExitStack, closing
+from http.client import IncompleteRead
+
+import pytest
 
 from evalbot.adapters.web.connections import MAX_PER_ADDRESS
 from evalbot.adapters.web.refusal import Refusal
@@ -108,6 +112,17 @@ def test_memory_is_shared_out(config):
             assert "no room" in stream.until("error")
 
 
+def test_memory_held_at_a_prompt_counts_too(config):
+    with (
+        Server("--config", config("sandbox: {state_memory_mb: 160, memory_limit_mb: 80}")) as server,
+        ExitStack() as stack,
+    ):
+        largest = server.session()
+        for session, megabytes in (largest, 55), (server.session(), 30):
+            stack.enter_context(server.stream(f"x = b'a' * ({megabytes} << 20); input()", session)).until("prompt")
+        assert "largest" in server.request("GET", f"/api/sessions/{largest}").json.get("error", "")
+
+
 def test_one_address_cannot_take_every_connection(server):
     def connect():
         return socket.create_connection(("127.0.0.1", server.port), 30, ("127.0.0.7", 0))
@@ -118,6 +133,17 @@ def test_one_address_cannot_take_every_connection(server):
         assert stack.enter_context(connect()).recv(1) == b""
         assert server.is_up()
     wait_until(server.elsewhere("127.0.0.7").is_up)
+
+
+def test_unread_replies_do_not_pile_up(server):
+    with ExitStack() as stack:
+        responses = []
+        for _ in range(6):  # 24 MB each
+            connection = stack.enter_context(closing(server.send("POST", "/api/eval", {"code": "'\\0' * 4_000_000"})))
+            responses.append(connection.getresponse())
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            responses[0].read()
+        assert len(json.load(responses[-1])["data"]) == 4_000_000
 
 
 async def test_queues_lose_no_turn_to_cancellation_or_refusal():
