@@ -3,16 +3,15 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from evalbot.sandbox.api import Inputs, Program, Sandbox, Stats
 from evalbot.sandbox.callbacks import callers_loop
-from evalbot.sandbox.errors import SandboxError
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.session import Session
 from evalbot.sandbox.stop import Stop
+from evalbot.sandbox.threads import Threads
 
 T = TypeVar("T")
 
@@ -28,19 +27,14 @@ class AsyncSandbox:
     def __init__(self, **settings: Any) -> None:
         self.sync: Sandbox = _StartedLater(**settings)
         self.settings = self.sync.settings
-        # Every session may hold a thread while it waits for input(). Threads are made only as they are needed.
-        self._threads = ThreadPoolExecutor(int(self.settings.max_states + self.settings.max_running), "evalbot")
+        # Every session may hold a thread while it waits for input().
+        self._threads = Threads(int(self.settings.max_states + self.settings.max_running))
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a blocking function, such as one that uses `sync`, in this sandbox's threads."""
-        loop = asyncio.get_running_loop()
         context = contextvars.copy_context()
-        context.run(callers_loop.set, loop)
-        try:
-            outcome = loop.run_in_executor(self._threads, context.run, partial(function, *arguments))
-        except RuntimeError as error:
-            raise SandboxError(f"the sandbox is closed, or has no thread: {error}") from None
-        return await outcome
+        context.run(callers_loop.set, asyncio.get_running_loop())
+        return await self._threads.run(partial(context.run, function, *arguments))
 
     async def _call_until_cancelled(self, function: Callable[..., T], *arguments: Any, stop: Stop | None) -> T:
         stop = stop or Stop()
@@ -72,7 +66,6 @@ class AsyncSandbox:
 
     async def close(self) -> None:
         await asyncio.to_thread(self.sync.close)
-        self._threads.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
         await self.call(self.sync.supervisor.base)

@@ -11,7 +11,7 @@ from evalbot.sandbox.room import Room, Turns
 from evalbot.sandbox.state import State
 
 IDLE_SECONDS = 30 * 60
-_COURTESY_SECONDS = 0.001  # for the caller to deliver its answer, before a fork competes for the processor
+_COURTESY_SECONDS = 0.002  # for the caller to deliver its answer, before a fork competes for the processor
 _WORKERS = 3  # a hostile state can hold one up for seconds
 
 _Queue = SimpleQueue[tuple[State, Process | None] | None]

@@ -79,7 +79,7 @@ def test_each_thread_gets_its_own_answer(box):
 
 
 async def test_each_task_gets_its_own_answer():
-    async with AsyncSandbox() as box:
+    async with AsyncSandbox(max_states=8) as box:  # so that some wait for a thread
         results = await asyncio.gather(*(box.evaluate(f"{n} * 2") for n in range(200)))
     assert [each.data for each in results] == [n * 2 for n in range(200)]
 
