@@ -145,9 +145,10 @@ def _append(document: Document, record: str) -> Addition:
     text = "" if document.has_last_newline else "\n"
     if document.unfinished and document.unfinished.text:
         # Made a comment and not cut off, as it may end in code that somebody added by hand.
+        # With one #, a line that starts "evalbot:" would become a marker.
         torn = document.unfinished.text.splitlines()
         offset -= len(document.unfinished.text)
-        text = "".join(f"# {line.decode(document.encoding, 'backslashreplace')}\n" for line in torn).replace(
+        text = "".join(f"## {line.decode(document.encoding, 'backslashreplace')}\n" for line in torn).replace(
             "\0", "\\0"
         )
     added = f"{MARK}abandoned\n" if document.unfinished else ""
