@@ -11,12 +11,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.measure import Goals, checked, medians, ms, pss_mb, table
+from benchmarks.measure import Goals, checked, medians, ms, table
 from benchmarks.workloads import LARGE, TINY, USUAL
 from evalbot import AsyncSandbox, Sandbox
 from tests.irc.client import Client
 from tests.irc.daemon import Daemon
 from tests.irc.servers import Ngircd
+from tests.sandbox.processes import pss_mb
 from tests.support import EVALBOT, free_port
 from tests.telegram import daemon as telegram_daemon
 from tests.telegram.standin import TOKEN, StandIn, user

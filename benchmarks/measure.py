@@ -4,9 +4,6 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
-
-from tests.sandbox.processes import stat_of
 
 IDLE_SECONDS = 0.01  # between calls, so that each starts on an idle machine, clear of the last one's clean-up
 
@@ -50,27 +47,6 @@ def checked(call: Callable[[str], str], expressions: Iterable[str]) -> Callable[
         return answer
 
     return check
-
-
-def family(pid: int) -> list[int]:
-    """A process and its descendants."""
-    parents = {int(path.name): stat_of(path.name) for path in Path("/proc").glob("[0-9]*")}
-    found = [pid]
-    for member in found:
-        found += [child for child, stat in parents.items() if stat and int(stat[1]) == member]
-    return found
-
-
-def pss_mb(pid: int) -> float:
-    """The proportional memory of a process and its descendants."""
-    total = 0
-    for member in family(pid):
-        try:
-            lines = Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
-        except (FileNotFoundError, ProcessLookupError):
-            continue
-        total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
-    return total / 1024
 
 
 def ms(seconds: float) -> str:

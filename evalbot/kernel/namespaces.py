@@ -38,6 +38,10 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
     libc.call("mount", source_, target_, kind_, flags, options_, label=f"mount {target}")
 
 
+def unmount(path: str) -> None:
+    libc.call("umount2", os.fsencode(path), _MNT_DETACH)
+
+
 def make_mounts_private() -> None:
     """Keep what is mounted in this namespace from spreading to the host's."""
     mount("none", "/", flags=MS_REC | MS_PRIVATE)
@@ -65,7 +69,7 @@ def pivot_root(root: str) -> None:
     """Make the mount at `root` the whole file system, and let go of the old one."""
     os.chdir(root)
     libc.call("pivot_root", b".", b".")
-    libc.call("umount2", b".", _MNT_DETACH)
+    unmount(".")
     os.chdir("/")
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.state import State
     from evalbot.sandbox.stop import Stop
 
-_STATE_OVERHEAD = 3 << 20  # the pages that a state and its spare child copy from the base state, and their page tables
+_STATE_OVERHEAD = 4 << 20  # the pages that a state and its spare child copy from the base state, and their page tables
 
 
 class Turns:

@@ -25,3 +25,24 @@ def processes_of(box):
 def base_pid(box):
     keeper = box.supervisor.base().session
     return min(pid for pid in processes_of(box) if (stat := stat_of(pid)) and int(stat[1]) == keeper)
+
+
+def family(pid):
+    """A process and its descendants."""
+    parents = {int(path.name): stat_of(path.name) for path in Path("/proc").glob("[0-9]*")}
+    found = [pid]
+    for member in found:
+        found += [child for child, stat in parents.items() if stat and int(stat[1]) == member]
+    return found
+
+
+def pss_mb(pid):
+    """The proportional memory of a process and its descendants."""
+    total = 0
+    for member in family(pid):
+        try:
+            lines = Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    return total / 1024

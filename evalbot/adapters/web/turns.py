@@ -59,6 +59,9 @@ class Queues:
         except TimeoutError:
             raise self._refusal() from None
 
+    def is_full_width(self, key: str) -> bool:
+        return self._members[key] >= self._width
+
     def _refusal(self) -> Refusal:
         return Refusal(self._status, self._reason, retry_after=1)
 
@@ -83,9 +86,17 @@ class Turns:
 
     def among_one_offs(self, address: str) -> AbstractAsyncContextManager[None]:
         """An address's one-off evaluations count as one visitor."""
+        self._refuse_backlog(self._one_offs, address)
         return self._one_offs.turn(address)
 
     @asynccontextmanager
     async def to_run(self, address: str, resuming: bool = False) -> AsyncIterator[None]:
+        if not resuming:
+            self._refuse_backlog(self._addresses, address)
         async with self._addresses.turn(address, resuming), self._server.turn("", resuming):
             yield
+
+    def _refuse_backlog(self, queues: Queues, address: str) -> None:
+        """Many addresses' queues together can hold more than the server will reach in time. Say so now, not then."""
+        if queues.is_full_width(address) and self.waiting >= MAX_WAITING:
+            raise Refusal(503, "the server is busy", retry_after=1)

@@ -1,0 +1,101 @@
+"""Steady load, then faults under load, then steady load again, overload, and SIGKILL. Any broken promise raises."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from evalbot.kernel import namespaces
+from tests.irc.daemon import Daemon
+from tests.irc.servers import Ngircd
+from tests.sandbox.processes import family, pss_mb
+from tests.soak.faults import Faults
+from tests.soak.overload import overload
+from tests.soak.users import User
+from tests.support import free_port
+
+USERS = 10
+CHANNELS = [f"#c{number}" for number in range(50)]
+SANDBOX = {"time_limit": 1, "memory_limit_mb": 64, "max_running": 16, "state_memory_mb": 256, "modules": ["ctypes"]}
+# What may differ between two quiet moments: definitions are added, and a state may or may not have its spare child.
+SLACK = {"MB": 60, "descriptors": 3 * 8, "processes": 8, "temporary files": 0}
+
+
+def mount_small_disk(folder):
+    """In a mount namespace of this process's own."""
+    uid, gid = os.getuid(), os.getgid()
+    namespaces.unshare(namespaces.MOUNT | (namespaces.USER if uid else 0))
+    if uid:
+        namespaces.map_own_ids(uid, gid, inside=uid)
+    namespaces.make_mounts_private()
+    folder.mkdir()
+    namespaces.mount("tmpfs", str(folder), "tmpfs", options="size=8m")
+
+
+def holdings(daemon, users, temporary):
+    for user in users:
+        user.check_definitions()
+        for channel in user.channels:
+            user.ask(channel, "> 1")
+    time.sleep(1)
+    pid = daemon.process.pid
+    counts = round(pss_mb(pid)), len(os.listdir(f"/proc/{pid}/fd")), len(family(pid)), len(os.listdir(temporary))
+    return dict(zip(SLACK, counts, strict=True))
+
+
+def load(name, users, requests, faults=None):
+    started, before = time.monotonic(), sum(user.tally.total() for user in users)
+    with ThreadPoolExecutor(USERS) as threads:
+        work = [threads.submit(user.work, requests // USERS, faults) for user in users]
+        if faults:
+            faults.inject(lambda: all(each.done() for each in work))
+            for each in work:
+                each.result()
+            # A user who had finished before the server went has yet to notice.
+            assert all(threads.map(User.reconnected, users))
+        for each in work:
+            each.result()
+    made = sum(user.tally.total() for user in users) - before
+    print(f"{name}: {made:,} requests in {time.monotonic() - started:.0f} s", flush=True)
+
+
+def soak(evaluations, folder):
+    disk, temporary, port = folder / "disk", folder / "temporary", free_port()
+    mount_small_disk(disk)
+    temporary.mkdir()
+    sections = {"definitions": str(disk), "sandbox": SANDBOX, "web": {"port": port, "requests_per_minute": 0}}
+    with (
+        Ngircd() as server,
+        Daemon(server.network(channels=CHANNELS), environment={"TMPDIR": str(temporary)}, **sections) as daemon,
+    ):
+        users = [User(number, server.port, CHANNELS[number::USERS]) for number in range(USERS)]
+        faults = Faults(daemon, server, disk)
+        load("warming up", users, evaluations // 20)
+        print("holding", first := holdings(daemon, users, temporary))
+        for name, share, injected in ("steady", 9, None), ("with faults", 7, faults), ("recovered", 3, None):
+            load(name, users, evaluations * share // 20, injected)
+            print("holding", now := holdings(daemon, users, temporary))
+            assert all(now[what] <= first[what] + SLACK[what] for what in SLACK)
+        asyncio.run(overload(port, SANDBOX, family(daemon.process.pid)[1], seconds=min(20, 3 + evaluations / 5000)))
+
+        daemon.process.kill()
+        daemon.process.wait()
+        daemon.start()
+        daemon.wait_for(f"joined {CHANNELS[-1]}")
+        holdings(daemon, users, temporary)
+        assert daemon.stop() == 0
+    print("faults:", dict(faults.tally))
+    print("replies:", dict(sum((user.tally for user in users), Counter())))
+    print("Every acknowledged definition was there after SIGKILL and a restart.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        try:
+            soak(int(sys.argv[1]) if sys.argv[1:] else 100_000, Path(name))
+        finally:
+            namespaces.unmount(f"{name}/disk")
