@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _OPENAT2 = 437  # the same on every architecture
 _RESOLVE_NO_XDEV, _RESOLVE_NO_SYMLINKS = 1, 4
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+_STATX_BTIME = 0x800
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -31,6 +32,13 @@ def steps_to(path: str) -> list[str]:
 
 def identity(status: os.stat_result) -> str:
     return f"file/{status.st_dev}/{status.st_ino}"
+
+
+def lasting_identity(place: int) -> tuple[str, int, int]:
+    """With the time of birth, where the file system keeps it: a deleted file's number goes to the next new one."""
+    facts = (ctypes.c_int64 * 32)()
+    libc.call("statx", place, b"", _AT_EMPTY_PATH, _STATX_BTIME, facts)
+    return identity(os.fstat(place)), facts[10], facts[11]
 
 
 def change_owner(place: int, uid: int, gid: int) -> None:

@@ -21,7 +21,8 @@ class Loan:
 
     def __init__(self, trees: Trees, ids: Ids, *, caller_is_root: bool) -> None:
         self._trees, self._ids, self._caller_is_root = trees, ids, caller_is_root
-        self._before: dict[str, tuple[int, int, int]] = {}  # owner, group and mode of what was lent
+        self._before: dict[object, tuple[int, int, int]] = {}  # owner, group and mode of what was lent
+        self._links: dict[str, int] = {}
 
     def lend(self) -> None:
         """Call take_back afterwards, even if this fails."""
@@ -33,7 +34,7 @@ class Loan:
         for tree in self._trees:
             try:
                 for place, status in files.walk(tree.place):
-                    if status.st_uid != self._ids.uid or files.identity(status) not in self._before:
+                    if status.st_uid != self._ids.uid or files.lasting_identity(place) not in self._before:
                         self._lend(place, status)
             except OSError as error:
                 raise tree.fault(f"something in it cannot change owner ({explain(error)})") from None
@@ -42,7 +43,7 @@ class Loan:
         """Goes on past a failure, and raises the first at the end."""
         failures = []
         for tree in self._trees:
-            if top := self._before.get(files.identity(os.fstat(tree.place))):
+            if top := self._before.get(files.lasting_identity(tree.place)):
                 failures += [tree.fault(f"not all was handed back ({why})") for why in self._take_tree(tree, top)[:1]]
         if failures:
             raise failures[0]
@@ -50,13 +51,21 @@ class Loan:
     def _refusal(self, status: os.stat_result) -> str | None:
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             return "it is a device"
-        if status.st_uid in self._ids.uids:
-            return None  # left behind by a run that a power cut ended, say
-        if status.st_uid != 0 and not self._caller_is_root:
+        is_left_over = status.st_uid in self._ids.uids  # by a run that a power cut ended, say
+        if status.st_uid != 0 and not self._caller_is_root and not is_left_over:
             return "it is not yours"
-        if not stat.S_ISDIR(status.st_mode) and not self._trees.hold_every_link(status):
+        if not stat.S_ISDIR(status.st_mode) and status.st_nlink > 1 and status.st_nlink != self._links_within(status):
             return "it has a hard link elsewhere"
         return None
+
+    def _links_within(self, status: os.stat_result) -> int:
+        """Counted when first asked for, as few trees have a file with two names."""
+        if not self._links:
+            for tree in self._trees:
+                for _, other in files.walk(tree.place):
+                    name = files.identity(other)
+                    self._links[name] = self._links.get(name, 0) + 1
+        return self._links.get(files.identity(status), 0)
 
     def _try_top(self, tree: Tree) -> None:
         """Some file systems refuse a change of owner, and some pretend to make it."""
@@ -71,9 +80,6 @@ class Loan:
     def _lend(self, place: int, status: os.stat_result) -> None:
         if self._refusal(status):
             return
-        has_owner = self._caller_is_root and status.st_uid not in self._ids.uids
-        uid, gid = (status.st_uid, status.st_gid) if has_owner else (0, 0)
-        self._before[files.identity(status)] = uid, gid, status.st_mode
         try:
             files.change_owner(place, self._ids.uid, self._ids.gid)
         except PermissionError:
@@ -81,6 +87,10 @@ class Loan:
                 raise
             files.change_owner(place, -1, 0)  # the warden has no power over a file in a group that it cannot name
             files.change_owner(place, self._ids.uid, self._ids.gid)
+        has_owner = self._caller_is_root and status.st_uid not in self._ids.uids
+        uid, gid = (status.st_uid, status.st_gid) if has_owner else (0, 0)
+        # Only now, since on an overlay the change of owner makes a new file.
+        self._before[files.lasting_identity(place)] = uid, gid, status.st_mode
 
     def _take_tree(self, tree: Tree, top: tuple[int, int, int]) -> list[str]:
         """What is new goes to the owner of the top. The top goes last, so that its owner shows when all is done."""
@@ -90,7 +100,7 @@ class Loan:
             for place, status in files.walk(tree.place):
                 if place != tree.place:
                     try:
-                        self._take(place, status, *self._before.get(files.identity(status), (uid, gid, 0)))
+                        self._take(place, status, *self._before.get(files.lasting_identity(place), (uid, gid, 0)))
                     except OSError as error:
                         failures.append(explain(error))
             if stat.S_ISDIR(mode) and os.fstat(tree.place).st_mode != mode:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import stat
@@ -21,17 +22,18 @@ class Report:
     def __init__(self, given: str, trees: list[str]) -> None:
         self._given = given
         folder, self._name = os.path.split(_STANDARD_NAMES.get(given, given))
-        self._folder = os.path.realpath(folder)
+        self._trees = [os.path.realpath(tree) for tree in trees]
         self._stream = None
         try:
             if folder in _DESCRIPTOR_FOLDERS:
-                if not (self._name.isdecimal() and os.get_inheritable(int(self._name))):
-                    raise self._fault("it is not open")  # or it is one of the jail's own
-                self._stream = int(self._name)
-            elif self._folder == "/dev":  # no run can plant a link there
+                self._stream = self._inherited_stream()
+                return
+            os.stat(os.path.join(folder, "."))  # it must be a folder now: later, whatever else is there makes way
+            self._folder = self._resolve(folder, "/" if os.path.isabs(folder) else os.getcwd())
+            if self._folder == "/dev":  # no run can plant a link there
                 self._stream = os.open(given, os.O_WRONLY | os.O_NOCTTY)
             else:
-                self._check(folder, [os.path.realpath(tree) for tree in trees])
+                self._clear()
         except OSError as error:
             raise self._fault(error.strerror or explain(error)) from None
 
@@ -48,22 +50,44 @@ class Report:
     def _fault(self, reason: str) -> Fault:
         return Fault(f"--report {self._given!r}: {reason}")
 
-    def _check(self, folder: str, trees: list[str]) -> None:
-        """Fail now rather than after the run, and leave no earlier report to be mistaken for this one's."""
-        for step in files.steps_to(os.path.join(os.getcwd(), folder) if folder[:1] != "/" else folder):
-            is_lent = any(files.is_within(os.path.realpath(os.path.dirname(step)), tree) for tree in trees)
-            if is_lent and os.path.islink(step):
+    def _inherited_stream(self) -> int:
+        is_open = self._name.isdecimal() and os.path.exists(f"/proc/self/fd/{self._name}")
+        if not (is_open and os.get_inheritable(int(self._name))):
+            raise self._fault("it is not open")  # or it is one of the jail's own
+        if fcntl.fcntl(int(self._name), fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise self._fault("it is not open for writing")
+        return int(self._name)
+
+    def _resolve(self, folder: str, start: str) -> str:
+        """As realpath does, but through no link in a --chown tree, since an earlier run may have made it."""
+        path = "/" if os.path.isabs(folder) else start
+        for name in folder.split("/"):
+            step = os.path.normpath(os.path.join(path, name))
+            if not os.path.islink(step):
+                path = step
+            elif any(files.is_within(path, tree) for tree in self._trees):
                 raise self._fault(f"{step!r} is a symbolic link that the command could change")
+            else:
+                path = self._resolve(os.readlink(step), path)
+        return path
+
+    def _clear(self) -> None:
+        """Fail now rather than after the run, and leave no earlier report to be mistaken for this one's."""
         if os.path.isdir(self._given) and not os.path.islink(self._given):
             raise self._fault("it is a folder")
-        os.stat(self._folder)
         self._replace(b"")
-        os.unlink(self._given)
+        folder = self._open_folder()
+        _make_way(folder, self._name)
+        os.close(folder)
 
-    def _replace(self, text: bytes) -> None:
+    def _open_folder(self) -> int:
         folder = os.open("/", os.O_PATH)
         for name in filter(None, self._folder.split("/")):
             folder = _enter(folder, name)
+        return folder
+
+    def _replace(self, text: bytes) -> None:
+        folder = self._open_folder()
         _make_way(folder, self._name)  # first, so that a run that fills the disk cannot keep a forgery there
         draft = _unique_name()
         try:

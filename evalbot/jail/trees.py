@@ -41,7 +41,6 @@ class Trees(list[Tree]):
 
     def __init__(self, paths: list[str], claims: Claims) -> None:
         self._claims = claims
-        self._links: dict[str, int] = {}
         self._groups: dict[str, int] = {}
         try:
             for path in sorted(paths, key=os.path.realpath):
@@ -57,9 +56,6 @@ class Trees(list[Tree]):
 
     def hold(self, path: str) -> bool:
         return any(files.is_within(path, tree.path) for tree in self)
-
-    def hold_every_link(self, status: os.stat_result) -> bool:
-        return status.st_nlink in (1, self._links.get(files.identity(status)))
 
     def restore_groups(self) -> None:
         """The warden of an ordinary user can name one group of the caller's, so it has given everything to that."""
@@ -92,5 +88,4 @@ class Trees(list[Tree]):
             name = files.identity(status)
             if self._claims.held_by_another(name):
                 raise Busy(tree.given)
-            self._links[name] = self._links.get(name, 0) + 1
             self._groups[name] = status.st_gid

@@ -31,7 +31,7 @@ class View:
         self._own_devices: set[int] = set()
         self.scratch: list[int] = []
         namespaces.make_mounts_private()
-        umask = os.umask(0o066)
+        umask = os.umask(0o022)
         start = _working_directory()
         # All is opened before anything is covered, and again here since a mount's source must be in its namespace.
         places = {tree.path: _reopen(tree) for tree in trees}
@@ -40,9 +40,12 @@ class View:
         self._make_dev(devices)
         for path in {os.path.realpath(path) for path in _SCRATCH if os.path.isdir(path)}:
             self._make_scratch(path, min(settings.memory + _SCRATCH_SLACK, _LARGEST_SCRATCH), settings.hidden)
-        for path in sorted({*places, *settings.hidden}):  # the deeper of two has the last word
+        above_hidden = {step for path in settings.hidden for step in files.steps_to(path)[:-1]}
+        for path in sorted({*places, *above_hidden, *settings.hidden}):  # the deeper of two has the last word
             if path in places:
                 self._show_tree(path, places[path])
+            elif path in above_hidden and trees.hold(path) and os.path.isdir(path):
+                _pin(path)
             if path in settings.hidden and path not in _SCRATCH:
                 self._hide(path, devices["/dev/null"])
         try:
@@ -52,12 +55,12 @@ class View:
             os.chdir("/")
         os.umask(umask)
 
-    def _cover(self, path: str, options: str) -> None:
+    def _cover(self, path: str, options: str = "mode=755") -> None:
         namespaces.mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options)
         self._own_devices.add(os.stat(path).st_dev)
 
     def _make_dev(self, devices: dict[str, int]) -> None:
-        self._cover("/dev", "mode=755")
+        self._cover("/dev")
         for path, place in devices.items():
             namespaces.bind(place, path)
         for name, target in _DEVICE_LINKS.items():
@@ -86,7 +89,7 @@ class View:
 
     def _hide(self, path: str, null: int) -> None:
         if os.path.isdir(path):
-            self._cover(path, "mode=755")
+            self._cover(path)
         elif os.path.exists(path):
             namespaces.bind(null, path)
 
@@ -97,7 +100,7 @@ class View:
                 os.mkdir(step)
             status = os.stat(step)
             if status.st_uid != self._uid and not status.st_mode & stat.S_IXOTH:
-                self._cover(step, "mode=711")
+                self._cover(step)
 
 
 def _working_directory() -> str:
@@ -105,6 +108,13 @@ def _working_directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         return "/"
+
+
+def _pin(folder: str) -> None:
+    """A mount point cannot be renamed. Else a run could move what is hidden beneath it, for the next run to read."""
+    place = os.open(folder, os.O_PATH)
+    namespaces.bind(place, folder)
+    os.close(place)
 
 
 def _reopen(tree: Tree) -> int:

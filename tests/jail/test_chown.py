@@ -2,6 +2,7 @@ import os
 import signal
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_the_next_run_recovers_a_tree_that_was_never_handed_back(caller):
     caller.shell("mkdir -m 700 work")
     run = caller.start(*AT_WORK, "touch work/f; echo ready; exec sleep 100")
     assert run.stdout.readline() == "ready\n"
-    keeper = int(subprocess.check_output([need("pgrep"), "-P", str(run.pid)]))
+    keeper = int(Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text())
     os.killpg(keeper, signal.SIGKILL)
     assert "killed" in run.communicate()[1]
     assert run.returncode == 125
@@ -77,6 +78,20 @@ def test_no_file_is_taken_through_a_hard_link(caller):
     assert caller.jail(*AT_WORK, "cat work/taken work/b; ln open work/open").stdout == "twins\n"
     assert not (caller.folder / "work/open").exists()
     assert "hard link" in caller.jail("--chown", "secret", "true").stderr
+
+
+def test_nor_is_a_file_that_an_earlier_run_left_outside(caller):
+    caller.shell("mkdir work; mkdir -m 777 open")
+    caller.output("sh", "-c", "echo left > open/f; chmod 666 open/f")
+    caller.shell("ln open/f work/taken")
+    owner = caller.owners("open/f")
+    caller.output(*AT_WORK, "true")
+    assert caller.owners("open/f") == owner
+
+
+def test_twins_in_an_unreadable_folder_are_handed_over(caller):
+    caller.shell("mkdir -p work/d; echo twins > work/d/a; ln work/d/a work/d/b; chmod 600 work/d/a; chmod 0 work/d")
+    assert caller.output(*AT_WORK, "chmod 700 work/d; cat work/d/b") == "twins\n"
 
 
 def test_no_setuid_or_setgid_bit_is_left(caller):
@@ -110,6 +125,13 @@ def test_owners_go_back_as_they_were(root):
     root.shell("mknod -m 600 work/device c 1 3")
     assert root.output(*AT_WORK, "cd work; echo | tee theirs roots > new; chmod -f 666 device || echo kept") == "kept\n"
     assert root.shell("cd work; stat -c %u:%g . theirs roots new").split() == ["1234:99", "4321:98", "0:0", "1234:99"]
+
+
+def test_a_new_file_is_not_mistaken_for_the_deleted_one_whose_number_it_gets(root):
+    root.shell("mkdir work; cd work; touch $(seq 20); mkdir -m 2755 shared; chown 1234:99 .")
+    root.output(*AT_WORK, "cd work; rm -r *; touch $(seq 21 40); mkdir plain")
+    assert root.owners("work") == {(1234, 99)}
+    assert not mode(root.folder / "work/plain") & stat.S_ISGID
 
 
 def test_a_second_group_is_kept_and_passed_on(ordinary):

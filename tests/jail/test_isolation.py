@@ -57,6 +57,13 @@ def test_hide(caller):
     assert caller.jail(*flags, "sh", "-c", script).stdout == "answers\nsecret\n"
 
 
+def test_a_run_cannot_move_what_is_hidden_into_the_next_ones_sight(caller):
+    caller.shell("mkdir -p work/tests/answers; echo secret > work/tests/answers/1")
+    flags = "--chown", "work", "--hide", "work/tests/answers", "sh", "-c"
+    caller.output(*flags, "cd work; mv tests moved 2>&-; mkdir -p tests/answers; touch tests/made")
+    assert caller.jail(*flags, "grep -r secret work; ls work/tests").stdout == "answers\nmade\n"
+
+
 @pytest.mark.parametrize("flag", ["--hide-home-directories", "--hide_home_directories"])
 def test_hide_home_directories(caller, flag):
     for flags, listing in ([], "ada\n"), ([flag], ""):
@@ -70,6 +77,7 @@ def test_working_directory_beneath_a_closed_folder(caller, hidden):
     work, flags = caller.folder / "home/work", ["--hide", caller.folder / "home"] * hidden
     script = "pwd; cat a $PWD/a ../b /proc/self/cwd/../b"
     assert caller.jail(*flags, "sh", "-c", script, cwd=work).stdout == f"{work}\n"
+    assert caller.output(*flags, "ls", cwd=work) == ""
     assert caller.jail(*flags, "--chown", ".", "sh", "-c", script, cwd=work).stdout == f"{work}\na\na\n"
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support import EVALBOT, ROOT, need
 
 PROGRAMS = {
@@ -12,15 +14,16 @@ PROGRAMS = {
 }
 
 
-def test_the_marking_loop(caller):
+@pytest.mark.parametrize("umask", ["022", "077"])
+def test_the_marking_loop(caller, umask):
     need("gcc")
     caller.shell("mkdir tests; echo 21 > tests/1.in; echo 42 > tests/1.out")
     includes = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string"))
     for student, body in PROGRAMS.items():
         folder = f"submissions/{student}"
-        caller.shell(f"mkdir -p {folder}; echo '{includes}int main(void) {{ {body} }}' > {folder}/main.c")
+        caller.shell(f"umask {umask}; mkdir -p {folder}; echo '{includes}int main() {{ {body} }}' > {folder}/main.c")
     loop = (ROOT / "docs/jail.md").read_text().split("```bash\n")[1].split("```")[0]
-    assert caller.shell(f"PATH={Path(EVALBOT).parent}:$PATH\n{loop}").splitlines() == [
+    assert caller.shell(f"umask {umask}; PATH={Path(EVALBOT).parent}:$PATH\n{loop}").splitlines() == [
         "ada 1: pass",
         "broken: does not compile",
         'copier 1: fail ("verdict": "ok")',

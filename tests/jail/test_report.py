@@ -42,11 +42,20 @@ def test_links_that_were_there_before_are_not_followed(caller):
     assert caller.shell("cat victim/r") == "precious\n"
 
 
-@pytest.mark.parametrize("path", ["missing/r", ".", "/dev/fd/3"])
+@pytest.mark.parametrize("path", ["missing/r", ".", "notes/r", "notes/", "/dev/fd/0", "/dev/fd/3", f"/dev/fd/{2**64}"])
 def test_a_bad_place_is_refused_before_the_run(caller, path):
+    caller.shell("echo precious > notes")
     run = caller.jail("--report", path, "echo", "ran")
     assert (run.returncode, run.stdout) == (125, "")
     assert "--report" in run.stderr
+    assert caller.shell("cat notes") == "precious\n"
+
+
+def test_the_callers_own_links_are_followed_but_not_on_through_a_trees(caller):
+    caller.shell("mkdir work marks victim; ln -s $PWD/marks mine; ln -s ../victim work/planted; ln -s work/planted via")
+    caller.output("--chown", "work", "--report", "work/../mine/r", "true")
+    assert "symbolic link" in caller.jail("--chown", "work", "--report", "via/r", "true").stderr
+    assert caller.shell("find marks victim -type f") == "marks/r\n"
 
 
 def test_a_fault_replaces_an_earlier_report(caller):
