@@ -212,11 +212,13 @@ async def test_output_is_only_text(page):
 
 async def test_the_saved_transcript_is_a_program(page, tmp_path):
     await enter(page, "x = 'é'", "1 / 0", "print('a\\rraise SystemExit(1)', end='') if x == 'é' else 0", "x * 2")
+    await enter(page, "  y = math.pi\n  z = urllib.parse.quote(x)", "import math, re", "import json", "json.dumps(y)")
     async with page.expect_download() as download:
         await page.click("#save")
     file = await download.value
     await file.save_as(path := tmp_path / file.suggested_filename)
     assert path.suffix == ".py" and "# 1 / 0\n# ZeroDivisionError" in path.read_text()
+    assert path.read_text().count("import json") == 1
     assert subprocess.check_output([sys.executable, path]) == b"a\rraise SystemExit(1)"
 
 
@@ -327,6 +329,7 @@ async def test_a_class_joins_by_a_link_that_leaks_nowhere(visit):
 async def test_figures_are_inline(visit):
     with Server("--trust", "matplotlib", "--time-limit", 60) as server:
         page = await visit(server.url)
+        assert server.request("GET", "/api/info").json["imports"]["plt"] == "import matplotlib.pyplot as plt"
         await page.get_by_role("button", name="A plot").click()
         await settle(page)
         await page.reload()

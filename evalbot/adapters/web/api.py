@@ -1,6 +1,7 @@
 """The handlers under /api."""
 
 import platform
+from collections.abc import Iterable
 from functools import partial
 from time import monotonic
 
@@ -16,6 +17,7 @@ from evalbot.adapters.web.replies import Replies
 from evalbot.adapters.web.turns import Turns
 from evalbot.adapters.web.visit import Tell, Visit
 from evalbot.adapters.web.visits import Visits
+from evalbot.guest.whitelist import ALIASES, STANDARD
 from evalbot.rates import RateLimit
 
 
@@ -109,4 +111,12 @@ class Api:
     async def _info(self, request: web.Request) -> web.Response:
         shown = ("modules", "time_limit", "memory_limit_mb", "output_limit", "source_limit")
         settings = {name: getattr(self._box.settings, name) for name in shown}
-        return web.json_response({"python": platform.python_version(), **settings})
+        imports = implied_imports(self._box.settings.modules)
+        return web.json_response({"python": platform.python_version(), "imports": imports, **settings})
+
+
+def implied_imports(added: Iterable[str]) -> dict[str, str]:
+    """For each name that needs no import here, the statement that it needs elsewhere."""
+    imports = {name: f"import {name}" for name in (*STANDARD, *added)}
+    aliases = {alias: module for alias, module in ALIASES.items() if module.partition(".")[0] in imports}
+    return imports | {alias: f"import {module} as {alias}" for alias, module in aliases.items()}

@@ -83,6 +83,10 @@ paths:
                 properties:
                   python: {type: string}
                   modules: {type: array, items: {type: string}, description: Those added to the whitelist.}
+                  imports:
+                    type: object
+                    additionalProperties: {type: string}
+                    description: For each name that needs no import here, the statement that it needs elsewhere.
                   time_limit: {type: number, description: Seconds.}
                   memory_limit_mb: {type: number}
                   output_limit: {type: integer, description: Bytes.}

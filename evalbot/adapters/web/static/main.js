@@ -13,6 +13,7 @@ root.dataset.theme = preference("theme") ?? "";
 const saved = loadWork();
 const api = new Api(preference("token"), saved.session);
 const repl = new Repl(api, saved);
+let impliedImports = {};
 
 function showExamples(modules) {
   const buttons = examplesFor(modules).map(({ title, code }) => {
@@ -29,7 +30,8 @@ function showExamples(modules) {
 async function join(token) {
   if (token) setPreference("token", (api.token = token));
   try {
-    const { python, modules, time_limit } = await api.info();
+    const { python, modules, imports, time_limit } = await api.info();
+    impliedImports = imports;
     byId("version").textContent = `Python ${python} · ${time_limit} s a line`;
     if (modules.length) showExamples(modules);
     if (!byId("unlock").hidden) repl.focus();
@@ -62,7 +64,7 @@ for (const [id, action] of Object.entries(promptButtons)) {
     action();
   };
 }
-byId("save").onclick = () => saveAsScript(repl.transcript.entries);
+byId("save").onclick = () => saveAsScript(repl.transcript.entries, impliedImports);
 byId("theme").onclick = switchTheme;
 byId("token").oninput = () => byId("token").setCustomValidity("");
 byId("unlock").onsubmit = (event) => {
