@@ -66,10 +66,11 @@ class Filter:
                     raise OSError(f"libseccomp does not know the call {name}")
                 if number >= 0:  # other negative numbers are calls that this architecture lacks
                     _check(library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(array), array))
-        with open(libc.call("memfd_create", b"filter", 0), "rb", buffering=0) as file:
-            _check(library.seccomp_export_bpf(context, file.fileno()))
-            file.seek(0)
-            instructions = file.read()
+        reading, writing = os.pipe()  # a file would be cut short by the caller's limit on file sizes
+        with open(reading, "rb", buffering=0) as pipe:
+            with open(writing, "wb", buffering=0):
+                _check(library.seccomp_export_bpf(context, writing))
+            instructions = pipe.read()
         library.seccomp_release(context)
         program = ctypes.byref(_Program(len(instructions) // _INSTRUCTION_BYTES, instructions))
         number = library.seccomp_syscall_resolve_name(b"seccomp")

@@ -4,7 +4,7 @@ import functools
 import inspect
 import keyword
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self
 
 from evalbot.sandbox.errors import CompileError
 from evalbot.sandbox.result import Result
@@ -15,6 +15,12 @@ from evalbot.sandbox.supervisor import Supervisor
 from evalbot.wire import data
 
 Inputs = Mapping[str, Any]
+P = ParamSpec("P")
+
+
+def takes_arguments_of(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
+    """Lends a signature to an __init__ that passes its keywords on, for type checkers and editors to see."""
+    return lambda init: init
 
 
 class Stats(NamedTuple):
@@ -45,6 +51,7 @@ class Program:
 class Sandbox:
     """Evaluates code in jailed processes. Safe to call from many threads. The arguments are those of Settings."""
 
+    @takes_arguments_of(Settings)
     def __init__(self, **settings: Any) -> None:
         self.settings = Settings(**settings)
         self.supervisor = Supervisor(self.settings)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from evalbot.sandbox.api import Inputs, Program, Sandbox, Stats
+from evalbot.sandbox.api import Inputs, Program, Sandbox, Stats, takes_arguments_of
 from evalbot.sandbox.callbacks import callers_loop
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.session import Session
+from evalbot.sandbox.settings import Settings
 from evalbot.sandbox.stop import Stop
 from evalbot.sandbox.threads import Threads
 
@@ -24,6 +25,7 @@ class _StartedLater(Sandbox):
 class AsyncSandbox:
     """Cancelling a task that awaits an evaluation stops the evaluation."""
 
+    @takes_arguments_of(Settings)
     def __init__(self, **settings: Any) -> None:
         self.sync: Sandbox = _StartedLater(**settings)
         self.settings = self.sync.settings
