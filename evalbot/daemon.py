@@ -1,4 +1,4 @@
-"""Runs the configured adapters side by side on one sandbox, until they end or a signal says to leave."""
+"""Runs the configured adapters side by side, until they end or a signal says to leave."""
 
 import asyncio
 import logging
@@ -58,9 +58,12 @@ async def _serve(config: Config) -> int:
             number, lambda: (hurrying if stopping.is_set() else stopping).set()
         )
     async with AsyncExitStack() as resources:
-        box, store = await _open(config, resources)
-        bot = Bot(box, store, config.chat)
-        adapters = _adapters(config, box, bot)
+        box = web_box = await _open_sandbox(config, resources)
+        if config.web and (config.irc or config.telegram):
+            # In one sandbox, web visitors could take every place to run, and all the room for channels' definitions.
+            web_box = await _open_sandbox(config, resources)
+        bot = Bot(box, _open_store(config, box, resources), config.chat)
+        adapters = _adapters(config, web_box, bot)
         working = asyncio.gather(*(_watch(name, adapter, stopping) for name, adapter in adapters.items()))
         await _first_of(working, stopping)
         if not stopping.is_set():
@@ -73,20 +76,23 @@ async def _serve(config: Config) -> int:
         return OK
 
 
-async def _open(config: Config, resources: AsyncExitStack) -> tuple[AsyncSandbox, Store]:
+async def _open_sandbox(config: Config, resources: AsyncExitStack) -> AsyncSandbox:
     try:
-        box = await resources.enter_async_context(AsyncSandbox(**msgspec.to_builtins(config.sandbox)))
+        return await resources.enter_async_context(AsyncSandbox(**msgspec.to_builtins(config.sandbox)))
     except ValueError as error:
         raise CannotStart(f"sandbox: {error}") from None
+
+
+def _open_store(config: Config, box: AsyncSandbox, resources: AsyncExitStack) -> Store:
     try:
         store = Store(box.sync, config.definitions, config.definition_limits)
     except OSError as error:
         raise CannotStart(f"definitions: cannot use the folder {config.definitions}: {error.strerror}") from None
     resources.callback(store.close)
-    return box, store
+    return store
 
 
-def _adapters(config: Config, box: AsyncSandbox, bot: Bot) -> dict[str, Adapter]:
+def _adapters(config: Config, web_box: AsyncSandbox, bot: Bot) -> dict[str, Adapter]:
     """By the names that the log gives them. Their libraries are large, so only those in use are imported."""
 
     def adapter(kind: str, *arguments: object) -> Adapter:
@@ -96,7 +102,7 @@ def _adapters(config: Config, box: AsyncSandbox, bot: Bot) -> dict[str, Adapter]
     if config.telegram:
         adapters["telegram"] = adapter("telegram", config.telegram, bot)
     if config.web:
-        adapters["web"] = adapter("web", config.web, box)
+        adapters["web"] = adapter("web", config.web, web_box)
     return adapters or {"console": partial(console.serve, bot)}
 
 

@@ -1,5 +1,6 @@
 """`evalbot run`, as installed."""
 
+import json
 import os
 import pty
 import resource
@@ -15,6 +16,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.irc.client import Client
+from tests.irc.daemon import Daemon
+from tests.irc.servers import Ngircd
 from tests.sandbox.processes import in_session, stat_of
 from tests.support import EVALBOT, free_port, wait_until
 
@@ -189,6 +193,25 @@ def test_the_web_is_served_while_a_network_is_down(configured):
             wait_until(healthy, 60)
             daemon.terminate()
             assert daemon.wait(60) == 0
+
+
+def test_web_visitors_cannot_take_the_room_that_chat_needs():
+    port = free_port()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(path, **body):
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", json.dumps(body).encode(), headers)
+        with suppress(OSError), opener.open(request, timeout=60) as response:
+            return json.load(response)
+
+    sections = {"web": {"port": port}, "sandbox": {"max_states": 1}}
+    with Ngircd() as server, Daemon(server.network(), **sections) as daemon, Client(server.port, "alice") as alice:
+        daemon.wait_for("joined")
+        wait_until(lambda: post("eval", code="1"))
+        assert post("eval", code="x = 1", session=post("sessions")["id"])["status"] == "ok"
+        alice.join("#test")
+        assert alice.ask("#test", "@let y = 2").startswith("Defined")
 
 
 def test_on_a_terminal_replies_have_lines_and_ctrl_c_stops_only_the_evaluation(configured):
