@@ -78,6 +78,25 @@ def test_no_private_definitions_where_whois_does_not_tell_clients_apart(start):
     assert ask("> 1+1") == "2"
 
 
+def test_changing_nicks_piles_up_no_queries(start):
+    _, server = start(send_interval=0.5)
+    let_in(server)
+    for number in range(100):
+        server.send(f":eve{number}!eve@host PRIVMSG evalbot :> 1", f":eve{number}!eve@host NICK eve{number + 1}")
+    server.send(f"{ALICE} PRIVMSG evalbot :> 1")
+    asked = [server.expect("WHOIS").params[0]]
+    while asked[-1] != "alice":
+        asked.append(server.expect("WHOIS").params[0])
+        assert len(asked) < 20, "a burst, and whatever the pace allowed while the lines came"
+
+
+def test_a_client_may_put_the_bots_nick_in_bold(start):
+    _, server = start()
+    let_in(server)
+    server.send(f"{ALICE} PRIVMSG #test :\x02evalbot\x02: > 1+1")
+    assert server.read().raw == b"PRIVMSG #test :2"
+
+
 def test_pong_overtakes_paced_replies_and_sigterm_does_not_wait_for_them(start):
     daemon, server = start(send_interval=60, stale_after=3600)
     let_in(server)

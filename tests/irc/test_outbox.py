@@ -16,8 +16,8 @@ async def test_after_a_burst_lines_keep_their_distance():
     now = asyncio.get_running_loop().time
     started, times = now(), []
     outbox = spent_outbox(lambda line: times.append(now() - started), send_interval=0.05)
-    for _ in range(5):
-        outbox.command("line")
+    for number in range(5):
+        outbox.command(f"line {number}")
     await outbox.empty.wait()
     assert [time >= 0.05 * number for number, time in enumerate(times, 1)] == [True] * 5
 
@@ -39,6 +39,18 @@ async def test_stale_replies_are_dropped_and_commands_are_not():
     outbox.command("JOIN #b")
     await outbox.empty.wait()
     assert sent == ["JOIN #b"]
+
+
+async def test_a_command_waits_once_and_only_while_it_is_wanted():
+    sent = []
+    outbox = spent_outbox(sent.append, send_interval=0.1)
+    for _ in range(100):
+        outbox.command("JOIN #b")
+    outbox.command("WHOIS gone", lambda: False)
+    outbox.command("WHOIS back", lambda: False)
+    outbox.command("WHOIS back")
+    await outbox.empty.wait()
+    assert sent == ["JOIN #b", "WHOIS back"]
 
 
 async def test_without_pacing_nothing_waits():

@@ -33,7 +33,7 @@ class Channel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Sasl(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    mechanism: Literal["plain", "external", "PLAIN", "EXTERNAL"] = "plain"
+    mechanism: Literal["plain", "external"] = "plain"
     account: str = ""
     password: Secret | None = None
 
@@ -46,14 +46,12 @@ class Sasl(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     @property
     def external(self) -> bool:
-        return self.mechanism.lower() == "external"
+        return self.mechanism == "external"
 
 
 class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: str
-    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] | None = (
-        None  # names the definitions; else the host
-    )
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)] | None = None  # see `network`
     port: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None  # 6697, or 6667 without TLS
     tls: bool = True
     ca_file: Path | None = None  # authorities to trust in place of the system's

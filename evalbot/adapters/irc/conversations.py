@@ -12,6 +12,7 @@ from evalbot.adapters.irc.roster import Roster
 from evalbot.adapters.irc.senders import Senders
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message, Platform, Reply, always, never, utf8_length
+from evalbot.chat.repair import without_colours
 
 IRC = Platform(prefixes="@?", measure=utf8_length, escaped_newlines=True)
 ADDRESSED = re.compile(r"([^ :,]+)[:,] +(.*)")
@@ -67,7 +68,7 @@ class Conversations:
         if not (heard := self._senders.read(line, text, private)):
             return
         sender, text = heard
-        if (addressed := ADDRESSED.fullmatch(text)) and self._connection.is_own(addressed[1]):
+        if (addressed := ADDRESSED.fullmatch(without_colours(text))) and self._connection.is_own(addressed[1]):
             text = addressed[2]
         if not self._bot.wants(text, IRC):
             return

@@ -26,7 +26,7 @@ class Waiting(NamedTuple):
 class Outbox:
     """Lanes take turns, and so do the users within a lane: neither a channel nor a person can crowd out another.
 
-    Replies expire, which is also what bounds the queue.
+    The queue is bounded because replies expire, and a command waits in it only once, and only while it is wanted.
     """
 
     def __init__(self, config: IrcConfig, send: Callable[[str], None]) -> None:
@@ -34,20 +34,25 @@ class Outbox:
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._lanes: dict[str, dict[str, deque[Waiting]]] = {}  # both levels are in order of turn
+        self._commands: dict[str, Callable[[], bool]] = {}  # those that wait, and whether each is still wanted
         self._rested_at = 0.0  # when a whole burst will be allowed again
         self._timer: asyncio.TimerHandle | None = None
         self.empty = asyncio.Event()
         self.empty.set()
 
-    def command(self, line: str) -> None:
-        """Queue a line of the bot's own business, which never goes stale."""
-        self._put("commands", "", Waiting(lambda: line, math.inf))
+    def command(self, line: str, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Queue a line of the bot's own business. It never goes stale, and takes no turn if it is no longer wanted."""
+        is_new = line not in self._commands
+        self._commands[line] = is_wanted
+        if is_new:
+            self._put("commands", "", Waiting(lambda: line if self._commands.pop(line)() else None, math.inf))
 
     def reply(self, lane: str, user: str, compose: Compose) -> None:
         self._put(lane, user, Waiting(compose, self._loop.time() + self._config.stale_after))
 
     def close(self) -> None:
         self._lanes.clear()
+        self._commands.clear()
         self.empty.set()
 
     def _put(self, lane: str, user: str, waiting: Waiting) -> None:

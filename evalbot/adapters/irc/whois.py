@@ -52,8 +52,8 @@ class Whois:
         oldest = time.monotonic() - QUERY_SECONDS
         self._queries = {key: query for key, query in self._queries.items() if query.started > oldest}
         if not self.is_asking(nick) and len(self._queries) < MAX_QUERIES:
-            self._queries[self._fold(nick)] = Query(nick)
-            self._send(nick)
+            self._queries[self._fold(nick)] = first = Query(nick)
+            self._send(first)
         if (query := self._queries.get(self._fold(nick))) and len(query.waiting) < MAX_WAITING:
             query.waiting.append(then)
 
@@ -76,9 +76,10 @@ class Whois:
             case "endofwhois", _:
                 self._finish(key)
 
-    def _send(self, nick: str) -> None:
+    def _send(self, query: Query) -> None:
+        nick = query.nick
         # Naming the nick twice asks their own server, the only one that knows when they signed on.
-        self._outbox.command(f"WHOIS {nick} {nick}")
+        self._outbox.command(f"WHOIS {nick} {nick}", lambda: self._queries.get(self._fold(nick)) is query)
 
     def _finish(self, key: str) -> None:
         query = self._queries[key]
@@ -86,7 +87,7 @@ class Whois:
         wait = min(query.holder.signed_on + SETTLE_SECONDS - time.time(), SETTLE_SECONDS)
         if wait > 0 and not query.repeated:
             query.repeated, query.holder = True, Holder()
-            asyncio.get_running_loop().call_later(wait, self._send, query.nick)
+            asyncio.get_running_loop().call_later(wait, self._send, query)
             return
         del self._queries[key]
         for then in query.waiting:
