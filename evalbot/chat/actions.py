@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
+from unicodedata import normalize
 
 from evalbot import Result, Stop
 from evalbot.chat.answers import Answer, Voice, from_result, lines, printed, read_as, say
@@ -96,10 +97,11 @@ def list_names(call: Call) -> Answer:
 
 
 def show_source(call: Call) -> Answer:
-    entry, failure = call.scope.names().get(call.argument), ""
+    name = normalize("NFKC", call.argument)  # as Python reads identifiers
+    entry, failure = call.scope.names().get(name), ""
     if entry is None:
         # An entry that no longer loads is the one that somebody most needs to read.
-        skipped = [skipped for skipped in call.scope.skipped() if call.argument in skipped.entry.binds]
+        skipped = [skipped for skipped in call.scope.skipped() if name in skipped.entry.binds]
         if not skipped:
             return Answer(f"Not defined here: {call.argument}")
         entry, failure = skipped[-1].entry, f", skipped ({skipped[-1].reason})"

@@ -102,7 +102,8 @@ class Bot:
                     return None if message.edited else self._pager.next(message)
                 answer = await self._answer_once(request, message, stop, deadline)
         except Refused as refusal:
-            if _may_be_quotation(request, message) or self._notices.take((message.user, str(refusal))):
+            quoting = _may_be_quotation(request, message) and not repair.opens_block(argument)
+            if quoting or self._notices.take((message.user, str(refusal))):
                 return None
             log.info("refused %s: %s", message.user, refusal)
             answer = say(str(refusal))

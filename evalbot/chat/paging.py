@@ -29,6 +29,7 @@ _VALUE = re.compile(
     """,
     re.VERBOSE,
 )
+_FLAG_HALVES = "".join(map(chr, range(0x1F1E6, 0x1F200)))  # regional indicators: each pair is a flag
 
 
 class Pager:
@@ -108,9 +109,11 @@ def _fit(text: str, room: int, measure: Callable[[str], int]) -> int:
     end = max(1, bisect_right(range(1, min(room, len(text)) + 1), room, key=lambda end: measure(text[:end])))
     if end == len(text):
         return end
-    return next((cut for cut in range(end, max(end - 16, 0), -1) if not _joined(text[cut - 1], text[cut])), end)
+    return next((cut for cut in range(end, max(end - 16, 0), -1) if not _joined(text[:cut], text[cut])), end)
 
 
 def _joined(before: str, after: str) -> bool:
+    if after in _FLAG_HALVES:
+        return (len(before) - len(before.rstrip(_FLAG_HALVES))) % 2 == 1
     is_skin_tone = "\U0001f3fb" <= after <= "\U0001f3ff"
-    return unicodedata.category(after).startswith("M") or is_skin_tone or "\u200d" in (before, after)
+    return unicodedata.category(after).startswith("M") or is_skin_tone or "\u200d" in (before[-1], after)

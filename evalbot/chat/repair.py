@@ -18,6 +18,11 @@ _CONTINUATION = re.compile(r"(?:\.\.\.|…)(?:\s|$)")
 
 _PUNCTUATION = ".,!?;:'\"()-"
 _WORD = re.compile(r"[^\W_]++(?>(?:[-'.,:][^\W_]++)*)|https?://\S+")
+_QUOTE_MARKS = re.compile(r"^[> ]+", re.MULTILINE)
+# Words in bold, italics or code, and links: typed so, or as Telegram's formatting is put back.
+_STYLED = re.compile(r"(?<![\w)\]])([*_~|`]{1,2})(?! )([^*_~|`\n]+)(?<! )\1(?!\w)")
+_LINKED = re.compile(r"\[([^\[\]\n]+)\]\(https?://[^\s()\[]+\)")
+_BLOCK = re.compile(r"(?:while|for|if|with|try|class|lambda)\b.*:")
 
 
 def without_colours(text: str) -> str:
@@ -61,10 +66,11 @@ def is_prose(text: str) -> bool:
     """Whether this is two or more words in a row with only sentence punctuation, or a face such as `_ <`."""
     if not any(character.isalnum() for character in text):
         return True
+    plain = _STYLED.sub(r"\2", _LINKED.sub(r"\1", _QUOTE_MARKS.sub("", text)))
     # Curly quotes, dashes, emoji and other scripts' punctuation all separate words; mathematical signs do not.
     spaced = "".join(
         character if character.isascii() or character.isalnum() or unicodedata.category(character) == "Sm" else " "
-        for character in text.lstrip("> ")
+        for character in plain
     )
     words = [word.strip(_PUNCTUATION) for word in spaced.split()]
     return (
@@ -72,6 +78,11 @@ def is_prose(text: str) -> bool:
         and all(_WORD.fullmatch(word) for word in words if word)
         and any(first and second and not (first + second).isdigit() for first, second in pairwise(words))
     )
+
+
+def opens_block(text: str) -> bool:
+    """As `while 1: pass` does, which by its punctuation alone is prose."""
+    return bool(_BLOCK.match(text))
 
 
 def is_one_word(text: str) -> bool:

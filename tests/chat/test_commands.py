@@ -75,6 +75,7 @@ async def test_defs_and_src(room):
     assert await room.say("@src a") == "Entry 1 by alice: a = 1"
     assert await room.say("/src f", platform=TELEGRAM) == "Entry 2 by bob:\ndef f():\n    return a"
     assert await room.say("@src g") == "Not defined here: g"
+    assert await room.say("@src \N{FULLWIDTH LATIN SMALL LETTER A}") == "Entry 1 by alice: a = 1"
 
 
 async def test_only_moderators_revert_and_reset(room):

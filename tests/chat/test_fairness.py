@@ -102,6 +102,13 @@ async def test_the_rate_is_for_each_user_with_a_single_notice(open_room):
     assert await room.say("> 5", "bob") == "5"
 
 
+async def test_a_flood_of_loops_that_read_like_prose_gets_its_notice(open_room):
+    room = open_room(requests_per_minute=1)
+    room.start("> while 1: pass")
+    await room.until_running(1)
+    assert (await room.say("> while 1: pass")).startswith("Slow down")
+
+
 async def test_winding_down_finishes_what_runs_and_refuses_what_waits(room):
     running, waiting = room.start("> time.sleep(0.5) or 1"), room.start("> 2")
     await room.until_running(1)

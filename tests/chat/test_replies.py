@@ -125,6 +125,12 @@ def test_any_text_pages_whole_and_within_the_size(room, platform):
         assert not any(page.startswith(("\u0301", "\u200d", "💻")) for page in bodies)
 
 
+@pytest.mark.parametrize("page_size", range(100, 108))
+async def test_a_flag_is_not_cut_in_two(room, page_size):
+    page = await room.say("> print('🇩🇪' * 100)", page_size=page_size)
+    assert page.count("🇩") == page.count("🇪") > 0
+
+
 async def test_pages_belong_to_one_user_in_one_scope_and_outlast_short_replies(room):
     await room.say("> '1' * 500")
     assert await room.say("@more", "bob") == "There is nothing more."
