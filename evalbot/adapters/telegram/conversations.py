@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import telegram
@@ -15,6 +14,7 @@ from evalbot.adapters.telegram.outbox import STALE_SECONDS, Answer, Outbox
 from evalbot.adapters.telegram.tasks import Tasks
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message
+from evalbot.rates import Recent
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Conversations:
         self._chats = chats
         self._outbox = outbox
         self._tasks = tasks
-        self._exchanges: OrderedDict[tuple[int, int], _Exchange] = OrderedDict()
+        self._exchanges: Recent[tuple[int, int], _Exchange | None] = Recent(_REMEMBERED)
         self._skipping = False
 
     def receive(self, message: telegram.Message, *, edited: bool) -> None:
@@ -45,7 +45,7 @@ class Conversations:
         if request and not request.candidate and not self._bot.wants(request.text, request.platform):
             request = None
         key = (message.chat_id, message.message_id)
-        exchange = self._exchanges.get(key)
+        exchange = self._exchanges.get(key, None)
         late_edit = edited and time.time() - message.date.timestamp() > _LATE_EDIT_SECONDS
         if exchange is None and (request is None or late_edit):
             return
@@ -54,9 +54,8 @@ class Conversations:
         if exchange is None:
             # Plain chains of replies have a thread id too, which sendMessage refuses.
             topic = message.message_thread_id if message.is_topic_message else None
-            exchange = self._exchanges[key] = _Exchange(Answer(message.chat_id, topic, message.message_id))
-            if len(self._exchanges) > _REMEMBERED:
-                self._exchanges.popitem(last=False)
+            exchange = _Exchange(Answer(message.chat_id, topic, message.message_id))
+            self._exchanges.put(key, exchange)
         version = hash((request.text, request.candidate)) if request else None
         if version != exchange.version:
             exchange.version = version
