@@ -132,12 +132,15 @@ class _Loader:
         limit = min(limit, max(LONGEST_BATCH_SECONDS, rules.time_limit))
         steps = [(e.code, e.line, e.seed if e.number or rules.chat else None, e.edited) for e in batch]
         progress = self._has_failed or len(batch) <= QUIET_WIDTH
+        pause = min(limit / 4, 1.0)
+        if not progress:  # if it hangs, nobody can be blamed until it has hung again
+            limit = 1.5 * pause
         request = {
             "op": "load",
             "steps": steps,
             "drop": list(self._to_drop),
             "file": rules.filename,
-            "pause": min(limit / 4, 1.0),
+            "pause": pause,
             "progress": progress,
             "names": rules.chat,  # pyeval has no use for them, and structured answers cost it slow imports
         }

@@ -6,7 +6,7 @@ import sys
 from operator import is_
 from types import CodeType, ModuleType
 
-from evalbot.guest.bindings import instructions
+from evalbot.guest.bindings import instructions, stored_by
 from evalbot.guest.forbidden import Rejected
 
 TYPE_CHECKING = False
@@ -36,7 +36,9 @@ class Watch:
             # The modules that need no import sit among the builtins, but `numbers` is a fair name for a list.
             is_builtin = name in self._builtins_before and type(self._builtins_before[name]) is not ModuleType
             if is_builtin or name == "__builtins__":
-                raise Rejected(f"'{name}' is a builtin, which a definition may not rebind")
+                by_star = ("*",) in code.co_consts and name not in stored_by(code)
+                advice = "import the names that you need, in place of *" if by_star else "choose another name"
+                raise Rejected(f"'{name}' is a builtin, and this would rebind it for everyone here: {advice}")
         for attribute in self._changed_attributes(code):
             raise Rejected(f"{attribute} belongs to a module, which a definition may not change")
 

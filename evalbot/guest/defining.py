@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _STORED = "<definitions>"  # one name for all and no source, so that 5,000 entries leave a state that forks quickly
 _ABSENT = object()
+# The name in a line that starts a function, a class or an assignment.
+_OPENING = r"^(?:(?:async +)?def +|class +|(?=\w+ *(?::[^=]+)?=(?!=)))(\w+)"
 
 
 def _inspect(interpreter: Interpreter, request: Message) -> Message:
@@ -36,8 +38,20 @@ def _inspect(interpreter: Interpreter, request: Message) -> Message:
 
 def _would_bind(interpreter: Interpreter, request: Message) -> Message:
     """The names of an entry that does not load. It is only compiled, so the policy need not pass it."""
-    code = compile(request["text"], _STORED, "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
-    return {"status": "ok", "data": {"names": stored_by(code) + deleted_by(code)}}
+    text = request["text"]
+    names = _names_in(text)
+    if names is None:  # one slip in an editor must not bring back older values of all the names around it
+        lines = [line for line in text.split("\n") if line[:1].strip()]
+        names = [name for line in lines for name in _names_in(line) or load("re").findall(_OPENING, line)]
+    return {"status": "ok", "data": {"names": names}}
+
+
+def _names_in(source: str) -> list[str] | None:
+    try:
+        code = compile(source, _STORED, "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+    except (SyntaxError, ValueError):
+        return None
+    return stored_by(code) + deleted_by(code)
 
 
 def _define(interpreter: Interpreter, request: Message) -> Message:
@@ -119,7 +133,8 @@ def _seed(seed: int | None, source: str) -> None:
         if "random" not in modules:
             load("random")
         # numpy imports its generator on first use, which would be too late.
-        if "random" in source and ("numpy" in modules or "import numpy" in source or "from numpy" in source):
+        imports_numpy = "random" in source and ("import numpy" in source or "from numpy" in source)
+        if "numpy.random" not in modules and ("numpy" in modules or imports_numpy):
             try:
                 load("numpy.random")
             except ImportError:

@@ -187,6 +187,13 @@ def test_chat_refuses_to_change_what_everybody_relies_on(request, fixture, code,
 
 
 @pytest.mark.parametrize("fixture", ["bot", "open_bot"])
+def test_a_refused_rebinding_says_what_to_do(request, fixture):
+    define = request.getfixturevalue(fixture).scope.define
+    assert define("from operator import *").result.error.endswith("in place of *")
+    assert define("from itertools import *\nid = 1").result.error.endswith("choose another name")
+
+
+@pytest.mark.parametrize("fixture", ["bot", "open_bot"])
 def test_chat_allows_ordinary_definitions(request, fixture):
     bot = request.getfixturevalue(fixture)
     bot.let("from datetime import datetime")
@@ -209,10 +216,11 @@ def test_random_values_are_fixed_for_good(bot):
         assert restarted.ask("random.random()") != restarted.ask("random.random()")
 
 
-def test_numpy_values_are_fixed_for_good(tmp_path):
+@pytest.mark.parametrize("generator", ["np.random", "getattr(np, 'RANDOM'.lower())"], ids=["named", "as libraries do"])
+def test_numpy_values_are_fixed_for_good(tmp_path, generator):
     pytest.importorskip("numpy")
     with evalbot.Sandbox(modules=["numpy"], warm=False, time_limit=30) as box, Bot(box, tmp_path) as bot:
-        bot.let("r = np.random.rand()")
+        bot.let(f"r = {generator}.rand()")
         value = bot.ask("r")
         bot.restart()
         assert bot.ask("r") == value

@@ -60,6 +60,35 @@ def test_hand_written_code_is_skipped_in_chat(bot, caplog):
     assert "skipped the code at line 7" in caplog.text
 
 
+def test_a_syntax_error_brings_back_no_older_values(bot):
+    blocks = "b: int = (\n    2)\ndef c(x):\n    kept = 2\nclass d:\n    pass"
+    rebound = f"a = 2\n{blocks}\nimport math as e\nf, g = 2, 2\nh = ("
+    older = file_of(("a = b = c = d = e = f = g = h = kept = 1", *"abcdefgh", "kept"))
+    bot.path.write_bytes(older + f"kept == 2\n{rebound}".encode())
+    assert list(bot.scope.names()) == ["kept"]
+    assert (bot.ask("kept"), bot.ask("b")) == ("1", undefined("b"))
+
+
+def test_an_entry_that_hangs_among_many_is_waited_for_once(open_bot, monkeypatch):
+    entries = [(f"x{n} = {n}", f"x{n}") for n in range(400)]
+    open_bot.path.write_bytes(file_of(*entries, ("while True: pass",), ("y = 1", "y")))
+    advance, waits = open_bot.box.supervisor.advance, []
+
+    def note_timeouts(*arguments, **options):
+        result, state = advance(*arguments, **options)
+        waits.extend([options["time_limit"]] * (result.status == "timeout"))
+        return result, state
+
+    monkeypatch.setattr(open_bot.box.supervisor, "advance", note_timeouts)
+    assert (open_bot.ask("x399 + y"), open_bot.skipped()) == ("400", [401])
+    assert sum(waits) < 3 * open_bot.box.settings.time_limit
+
+
+def test_a_slow_entry_among_many_is_not_taken_for_a_hanging_one(open_bot):
+    open_bot.path.write_bytes(file_of(*((f"x{n} = {n}", f"x{n}") for n in range(400)), ("y = time.sleep(0.8)", "y")))
+    assert (open_bot.ask("x399, y"), open_bot.skipped()) == ("(399, None)", [])
+
+
 def test_many_entries_load_in_one_child_and_are_not_read_again(bot, monkeypatch):
     bot.path.write_bytes(file_of(*((f"x{n} = {n}; print('noise' * 99)", f"x{n}") for n in range(1000))))
     forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
