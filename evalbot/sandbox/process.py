@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _CHUNK = 65536
 _SPIN_SECONDS = 0.0005
+_NUDGE_SECONDS = 0.25
 
 
 class Ended(Exception):
@@ -96,7 +97,9 @@ class Process:
             raise TimeoutError
         remaining = deadline - monotonic()
         self._late = remaining <= 0  # one last look: the reply was in time if it is the supervisor that is late
-        ready = dict(self._spin() or self._events.poll(max(remaining, 0) * 1000))
+        ready = dict(self._spin() or self._events.poll(min(max(remaining, 0), _NUDGE_SECONDS) * 1000))
+        if not ready:
+            self.thaw()  # if something outside has stopped it, its code must not be blamed for a timeout
         if self.output in ready:
             self.has_processor_to_spare = False  # spinning would read a long output in many tiny pieces
             self._read_output(on_output)

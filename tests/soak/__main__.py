@@ -1,4 +1,4 @@
-"""Steady load, then faults under load, then steady load again, overload, and SIGKILL. Any broken promise raises."""
+"""Steady load, then faults under load, then steady load again, SIGKILL, and overload. Any broken promise raises."""
 
 import asyncio
 import os
@@ -12,17 +12,19 @@ from pathlib import Path
 from evalbot.kernel import namespaces
 from tests.irc.daemon import Daemon
 from tests.irc.servers import Ngircd
-from tests.sandbox.processes import family, pss_mb
+from tests.sandbox.processes import family, pss_mb, stat_of
 from tests.soak.faults import Faults
 from tests.soak.overload import overload
 from tests.soak.users import User
-from tests.support import free_port
+from tests.support import free_port, wait_until
+from tests.web.servers import Client
 
 USERS = 10
 CHANNELS = [f"#c{number}" for number in range(50)]
 SANDBOX = {"time_limit": 1, "memory_limit_mb": 64, "max_running": 16, "state_memory_mb": 256, "modules": ["ctypes"]}
-# What may differ between two quiet moments: definitions are added, and a state may or may not have its spare child.
-SLACK = {"MB": 60, "descriptors": 3 * 8, "processes": 8, "temporary files": 0}
+# What may differ between two quiet moments: definitions are added, and a state's spare child may be missing, or may
+# have touched more or fewer pages while it waited.
+SLACK = {"daemon MB": 15, "sandbox MB": 2.5 * len(CHANNELS), "descriptors": 3 * 8, "processes": 8, "temporary files": 0}
 
 
 def mount_small_disk(folder):
@@ -43,8 +45,10 @@ def holdings(daemon, users, temporary):
             user.ask(channel, "> 1")
     time.sleep(1)
     pid = daemon.process.pid
-    counts = round(pss_mb(pid)), len(os.listdir(f"/proc/{pid}/fd")), len(family(pid)), len(os.listdir(temporary))
-    return dict(zip(SLACK, counts, strict=True))
+    _, keeper, *_ = everyone = family(pid)
+    memory = round(int(stat_of(pid)[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20), round(pss_mb(keeper))
+    counts = len(os.listdir(f"/proc/{pid}/fd")), len(everyone), len(os.listdir(temporary))
+    return dict(zip(SLACK, memory + counts, strict=True))
 
 
 def load(name, users, requests, faults=None):
@@ -64,10 +68,10 @@ def load(name, users, requests, faults=None):
 
 
 def soak(evaluations, folder):
-    disk, temporary, port = folder / "disk", folder / "temporary", free_port()
+    disk, temporary = folder / "disk", folder / "temporary"
     mount_small_disk(disk)
     temporary.mkdir()
-    sections = {"definitions": str(disk), "sandbox": SANDBOX, "web": {"port": port, "requests_per_minute": 0}}
+    sections = {"definitions": str(disk), "sandbox": SANDBOX}
     with (
         Ngircd() as server,
         Daemon(server.network(channels=CHANNELS), environment={"TMPDIR": str(temporary)}, **sections) as daemon,
@@ -80,7 +84,6 @@ def soak(evaluations, folder):
             load(name, users, evaluations * share // 20, injected)
             print("holding", now := holdings(daemon, users, temporary))
             assert all(now[what] <= first[what] + SLACK[what] for what in SLACK)
-        asyncio.run(overload(port, SANDBOX, family(daemon.process.pid)[1], seconds=min(20, 3 + evaluations / 5000)))
 
         daemon.process.kill()
         daemon.process.wait()
@@ -91,6 +94,10 @@ def soak(evaluations, folder):
     print("faults:", dict(faults.tally))
     print("replies:", dict(sum((user.tally for user in users), Counter())))
     print("Every acknowledged definition was there after SIGKILL and a restart.")
+
+    with Daemon(sandbox=SANDBOX, web={"port": (port := free_port()), "requests_per_minute": 0}) as daemon:
+        wait_until(Client(port).is_up, 90)
+        asyncio.run(overload(port, SANDBOX, family(daemon.process.pid)[1], seconds=min(20, 3 + evaluations / 5000)))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Metrics:
         gauges: list[tuple[str, str, Callable[[], float]]] = [
             ("evalbot_queue_depth", "Evaluations waiting for a turn", lambda: turns.waiting + box.stats().waiting),
             ("evalbot_running", "Evaluations running", lambda: box.stats().running),
-            ("evalbot_live_states", "Parked processes, of sessions and definitions", lambda: box.stats().states),
+            ("evalbot_live_states", "Parked processes of sessions", lambda: box.stats().states),
             ("evalbot_state_bytes", "Memory counted against state_memory_mb", lambda: box.stats().state_bytes),
             ("evalbot_sessions", "Open web sessions", lambda: len(visits)),
         ]
