@@ -1,8 +1,11 @@
-"""The event loop behind top-level `await`."""
+"""asyncio as the jail has it, and the event loop behind top-level `await`."""
 
+import sys
 import time
+import traceback
+from collections.abc import Callable
 from inspect import CO_COROUTINE
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 from evalbot.guest.whitelist import load
@@ -10,6 +13,48 @@ from evalbot.guest.whitelist import load
 load("asyncio")
 
 import asyncio  # noqa: E402
+from asyncio import base_tasks, format_helpers  # noqa: E402
+
+_TOP_LEVEL = "<await>"
+_run_in_executor = asyncio.BaseEventLoop.run_in_executor
+_extract_stack = format_helpers.extract_stack
+
+
+def run_in_executor(loop: Any, executor: Any, func: Callable[..., object], *args: object) -> Any:
+    """There are no threads, so the function gets a turn of the loop, like a thread that is never preempted."""
+    if executor is not None:
+        return _run_in_executor(loop, executor, func, *args)
+    future = loop.create_future()
+
+    def work() -> None:
+        if future.cancelled():
+            return
+        asyncio._set_running_loop(None)
+        try:
+            future.set_result(func(*args))
+        except StopIteration as error:  # which a future cannot hold
+            future.set_exception(RuntimeError(f"the function raised {error!r}"))
+        except BaseException as error:
+            future.set_exception(error)
+        finally:
+            asyncio._set_running_loop(loop)
+
+    loop.call_soon(work)
+    return future
+
+
+def _users_part(stack: Any) -> Any:
+    """For the stacks that asyncio prints itself, as in debug mode."""
+    stack[:] = [frame for frame in stack if "evalbot/" not in frame[0] and frame[0] not in ("<string>", _TOP_LEVEL)]
+    return stack
+
+
+asyncio.BaseEventLoop.run_in_executor = run_in_executor  # type: ignore[method-assign, assignment]
+format_helpers.extract_stack = lambda f=None, limit=None: _users_part(_extract_stack(f or sys._getframe(2), limit))
+vars(base_tasks)["traceback"] = SimpleNamespace(
+    format_exception_only=traceback.format_exception_only,
+    print_list=lambda stack, file: traceback.print_list(_users_part(stack), file),
+)
 
 
 class TimerLoop(asyncio.BaseEventLoop):
@@ -30,6 +75,8 @@ class TimerLoop(asyncio.BaseEventLoop):
                     value = await value
             return value
 
+        # Its task's repr shows both.
+        main.__qualname__, main.__code__ = "<module>", main.__code__.replace(co_filename=_TOP_LEVEL)
         return self.run_until_complete(main())
 
     def select(self, timeout: float | None) -> None:

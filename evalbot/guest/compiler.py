@@ -27,9 +27,9 @@ def parse(source: Any, filename: str = "<input>", mode: str = "exec", flags: int
     return _compile(source, filename, mode, _ast.PyCF_ONLY_AST | flags)
 
 
-def _compile(source: Any, filename: str, mode: str, flags: int = 0) -> Any:
+def _compile(source: Any, filename: str, mode: str, flags: int = 0, optimize: int = -1) -> Any:
     try:
-        return compile(source, filename, mode, _AWAIT | flags, True)
+        return compile(source, filename, mode, _AWAIT | flags, True, optimize)
     except (MemoryError, RecursionError):  # the former is how the parser reports that its own stack is full
         raise SyntaxError("the code is too deeply nested") from None
     except UnicodeEncodeError as error:
@@ -38,12 +38,12 @@ def _compile(source: Any, filename: str, mode: str, flags: int = 0) -> Any:
         raise SyntaxError(str(error)) from None
 
 
-def _compile_tree(tree: _ast.mod, filename: str, mode: str, flags: int = 0) -> CodeType:
+def _compile_tree(tree: _ast.mod, filename: str, mode: str, flags: int = 0, optimize: int = -1) -> CodeType:
     # Python 3.11 takes source three times as deep as it takes a tree.
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(3 * limit)
     try:
-        code: CodeType = _compile(tree, filename, mode, flags)
+        code: CodeType = _compile(tree, filename, mode, flags, optimize)
         return code
     finally:
         sys.setrecursionlimit(limit)
@@ -63,14 +63,12 @@ class Compiler:
             except SyntaxError:
                 pass
             else:
-                self.admit(last, source, "eval")
-                return None, last
+                return None, self.admit(last, source, "eval")
         return self.compile_tree(parse(source, filename), filename)
 
     def compile_statements(self, source: str, filename: str) -> Compiled:
         """For code whose value nobody wants. The cheapest way, since it seldom needs a tree."""
-        body = _compile(source, filename, "exec")
-        self.admit(body, source, "exec")
+        body = self.admit(_compile(source, filename, "exec"), source, "exec")
         if self._whitelist and "import" in source:
             _check_imports(parse(source, filename).body, self._whitelist)
         return body, None
@@ -79,11 +77,13 @@ class Compiler:
         statements, body, last = tree.body, None, None
         if statements and isinstance(ending := statements[-1], _ast.Expr):
             statements = statements[:-1]
-            last = _compile_tree(_ast.Expression(ending.value), filename, "eval")
+            expression = _ast.Expression(ending.value)
+            last = _compile_tree(expression, filename, "eval")
         if statements:
-            body = _compile_tree(_ast.Module(statements, []), filename, "exec", self._future)
-        for code in filter(None, (body, last)):
-            self.admit(code, tree, "exec")
+            module = _ast.Module(statements, [])
+            body = self.admit(_compile_tree(module, filename, "exec", self._future), module, "exec", self._future)
+        if last:
+            last = self.admit(last, expression, "eval")
         if self._whitelist:
             _check_imports(statements, self._whitelist)
         return body, last
@@ -93,19 +93,27 @@ class Compiler:
         if compiled[0]:
             self._future |= compiled[0].co_flags & _FUTURE_ANNOTATIONS
 
-    def admit(self, code: CodeType, source: object, mode: str) -> None:
-        """Apply the policy to the source of `code`, and bind the modules that it names.
+    def admit(self, code: CodeType, source: object, mode: str, flags: int = 0, optimize: int = -1) -> CodeType:
+        """The code to run, once the policy has passed its source, and changed it if it is a tree. Binds its modules."""
+        if self.needs_policy(code):
+            from evalbot.guest import policy
 
-        Every rule of the policy is about an internal's name. So code that holds none, as a name or in a constant,
-        passes without the walk, and without RestrictedPython, which takes longer to import than Python takes to start.
-        """
-        for part in parts_of(code):
-            if self._whitelist and (not INTERNALS.isdisjoint(part.co_names) or mentions_internals(part.co_consts)):
-                from evalbot.guest import policy
-
-                policy.check(parse(source, code.co_filename, mode))
-                break
+            tree = parse(source, code.co_filename, mode)
+            policy.check(tree)
+            code = _compile_tree(tree, code.co_filename, mode, flags, optimize)
         self.bind_modules(code)
+        return code
+
+    def needs_policy(self, code: CodeType) -> bool:
+        """Every rule of the policy is about an internal's name.
+
+        So code that holds none, as a name or in a constant, passes without the walk, and without RestrictedPython,
+        which takes longer to import than Python takes to start.
+        """
+        for part in parts_of(code) if self._whitelist else ():
+            if not INTERNALS.isdisjoint(part.co_names) or mentions_internals(part.co_consts):
+                return True
+        return False
 
     def bind_modules(self, code: CodeType) -> None:
         if self._auto_import.unbound:

@@ -7,20 +7,22 @@ import inspect
 import keyword
 from typing import TYPE_CHECKING, Any
 
+from evalbot.guest.guards import StandIn
 from evalbot.guest.typenames import type_name
 
 if TYPE_CHECKING:
     from evalbot.guest.interpreter import Interpreter, Message
 
+_PLAIN = (bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict)
+_KEYWORD = "{} is a keyword: see https://docs.python.org/3/reference/"
+
 
 def doc(interpreter: Interpreter, request: Message) -> Message:
     name = interpreter.read(request).strip()
     if keyword.iskeyword(name) and name not in ("None", "True", "False"):
-        return interpreter.text(f"{name} is a keyword: see https://docs.python.org/3/reference/")
-    subject = interpreter.value_of(name)
-    if subject is interpreter.builtins.get(name):
-        subject = getattr(builtins, name, subject)  # what a guard stands in for
-    paragraphs = (inspect.getdoc(subject) or "").split("\n\n")
+        return interpreter.text(_KEYWORD.format(name))
+    subject = _original(interpreter.value_of(name))
+    paragraphs = _docstring(subject).split("\n\n")
     heading = _heading(name, subject)
     # Much C code has no signature but for the one that opens its docstring.
     opens_with_signature = paragraphs[0].startswith(f"{getattr(subject, '__name__', name)}(")
@@ -30,9 +32,23 @@ def doc(interpreter: Interpreter, request: Message) -> Message:
     return interpreter.text(f"{heading} - {summary}" if summary else heading)
 
 
-def manual(subject: Any) -> str:
+def manual(interpreter: Interpreter, subject: Any) -> str:
+    if type(subject) is str and all(part.isidentifier() for part in subject.split(".")):  # as in help("str.join")
+        if keyword.iskeyword(subject):
+            return _KEYWORD.format(subject)
+        subject = interpreter.execute(interpreter.compiler.compile(subject, "<help>"))
+    subject = _original(subject)
     heading = _heading(getattr(subject, "__name__", "value"), subject)
     return f"{heading}\n\n{inspect.getdoc(subject) or 'It has no documentation.'}"
+
+
+def _original(subject: Any) -> Any:
+    return getattr(builtins, subject.__name__, subject) if type(subject) is StandIn else subject
+
+
+def _docstring(subject: object) -> str:
+    """A plain value such as math.pi has none of its own, only that of its type's constructor."""
+    return "" if type(subject) in _PLAIN else inspect.getdoc(subject) or ""
 
 
 def _heading(name: str, subject: Any) -> str:

@@ -20,18 +20,26 @@ INTERNALS = frozenset(
         "tb_frame",
     }
 )
+# Ordinary code uses these on its own classes, methods and tracebacks, so they are judged by what they lead to.
+JUDGED_WHEN_READ = frozenset({"__self__", "__subclasses__", "tb_frame"})
 
 
 class Rejected(Exception):
     """The policy forbids this. Uncaught, it is the status `rejected`."""
 
+    __module__ = "builtins"
 
-class RejectedImport(Rejected, ImportError):
+
+class RejectedImport(Rejected, ModuleNotFoundError):
     """Also an ImportError, so that code with a fallback for a missing module takes it."""
+
+    __module__ = "builtins"
 
 
 class RejectedAttribute(Rejected, AttributeError):
     """Also an AttributeError, so that code which probes for an attribute goes on without it."""
+
+    __module__ = "builtins"
 
 
 def refusal(name: str) -> str:

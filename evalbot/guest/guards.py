@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import builtins as real_builtins
 import sys
-from _ast import PyCF_ONLY_AST
+from _ast import AST, PyCF_ONLY_AST
+from abc import ABC
 
-from evalbot.guest.forbidden import INTERNALS, Rejected, RejectedAttribute, RejectedImport, refusal
+from evalbot.guest.forbidden import INTERNALS, JUDGED_WHEN_READ, Rejected, RejectedAttribute, RejectedImport, refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,19 +30,40 @@ class StandIn(staticmethod):  # type: ignore[type-arg]
         return f"<built-in function {self.__name__}>"
 
 
+StandIn.__name__ = StandIn.__qualname__ = type(len).__name__
+StandIn.__module__ = "builtins"
+
+
 def stand_in(builtins: dict[str, Any], **functions: Callable[..., object]) -> None:
     for name, function in functions.items():
+        getattr(function, "__func__", function).__qualname__ = name  # which a wrong call's TypeError shows
         builtins[name] = shown = StandIn(function)
         vars(shown).update(__name__=name, __qualname__=name, __module__="builtins")
 
 
-def guarded_getattr(owner: object, name: str, default: object = _ABSENT, /) -> object:
-    """Get a named attribute from an object; getattr(x, 'y') is x.y, or the default if there is none."""
-    if name in INTERNALS:
+def _guard_getattr(builtins: dict[str, Any]) -> Callable[..., object]:
+    def guarded(owner: object, name: str, default: object = _ABSENT, /) -> object:
+        """Get a named attribute from an object; getattr(x, 'y') is x.y, or the default if there is none."""
+        if name not in INTERNALS:
+            return getattr(owner, name) if default is _ABSENT else getattr(owner, name, default)
+        if name in JUDGED_WHEN_READ:
+            value = getattr(owner, name) if default is _ABSENT else getattr(owner, name, default)
+            if _is_harmless(name, value, builtins):
+                return value
         if default is _ABSENT:
             raise RejectedAttribute(refusal(name))
         return default
-    return getattr(owner, name) if default is _ABSENT else getattr(owner, name, default)
+
+    return guarded
+
+
+def _is_harmless(name: str, value: Any, builtins: dict[str, Any]) -> bool:
+    if name == "tb_frame":
+        return getattr(value, "f_builtins", builtins) is builtins
+    if name == "__self__":
+        return not isinstance(value, type(sys)) and not str(type(value).__module__).startswith("evalbot.")
+    base = getattr(value, "__self__", None)  # `type.__subclasses__` is bound to no class, and takes any
+    return isinstance(base, type) and (base.__module__ == "__main__" or issubclass(base, BaseException))
 
 
 def _refuse_path(path: object) -> None:
@@ -51,17 +74,22 @@ def _refuse_path(path: object) -> None:
 
 
 def _guard_operator(view: Any, operator: Any) -> None:
-    def attrgetter(*paths: str) -> object:
-        for path in paths:
-            _refuse_path(path)
-        return sys.modules["operator"].attrgetter(*paths)
+    class attrgetter(ABC):  # noqa: B024
+        def __new__(cls, /, *paths: str) -> Any:
+            for path in paths:
+                _refuse_path(path)
+            return sys.modules["operator"].attrgetter(*paths)
 
-    def methodcaller(name: str, /, *args: object, **kwargs: object) -> object:
-        _refuse_path(name)
-        return sys.modules["operator"].methodcaller(name, *args, **kwargs)
+    class methodcaller(ABC):  # noqa: B024
+        def __new__(cls, name: str, /, *args: object, **kwargs: object) -> Any:
+            _refuse_path(name)
+            return sys.modules["operator"].methodcaller(name, *args, **kwargs)
 
     for guard in (attrgetter, methodcaller):
-        guard.__doc__, guard.__qualname__ = getattr(operator, guard.__name__).__doc__, guard.__name__
+        real = getattr(operator, guard.__name__)
+        guard.register(real)  # for isinstance
+        guard.__module__, guard.__doc__ = "operator", real.__doc__
+        guard.__qualname__ = guard.__new__.__qualname__ = guard.__name__
         setattr(view, guard.__name__, guard)
 
 
@@ -73,7 +101,19 @@ def _guard_string(view: Any, string: Any) -> None:
             _refuse_path(field_name)
             return super().get_field(field_name, args, kwargs)
 
+    Formatter.get_field.__qualname__ = "Formatter.get_field"
     view.Formatter = Formatter
+
+
+def _guard_warnings(view: Any, warnings: Any) -> None:
+    """The real catch_warnings holds the real module, which is the textbook way to `sys`."""
+
+    def catch_warnings(**options: object) -> Any:
+        with sys.modules["warnings"].catch_warnings(**options) as caught:
+            yield caught
+
+    catch_warnings.__doc__, catch_warnings.__qualname__ = warnings.catch_warnings.__doc__, "catch_warnings"
+    view.catch_warnings = __import__("contextlib").contextmanager(catch_warnings)
 
 
 def _unavailable(name: str, reason: str) -> Callable[..., object]:
@@ -94,7 +134,9 @@ class Guards:
             dataclasses=self._adapt_dataclasses,
             operator=_guard_operator,
             string=_guard_string,
+            sympy=self._guard_sympy,
             typing=self._guard_typing,
+            warnings=_guard_warnings,
         )
         builtins.update(__loader__=None, __spec__=None)
         stand_in(
@@ -104,7 +146,7 @@ class Guards:
             compile=self.compile,
             eval=self.eval,
             exec=self.exec,
-            getattr=guarded_getattr,
+            getattr=_guard_getattr(builtins),
             open=_unavailable("open", "there are no files here"),
         )
 
@@ -120,10 +162,11 @@ class Guards:
             raise ImportError("attempted relative import with no known parent package")
         self._whitelist.check_import(name, fromlist or ())
         view = self._whitelist.view(name)
+        package = self._whitelist.view(name.partition(".")[0])  # wanted or not, since its guards come with it
         for member in fromlist or ():
             if not hasattr(view, member) and (reason := self._whitelist.explain(view, member)):
                 raise RejectedImport(reason)
-        return view if fromlist else self._whitelist.view(name.partition(".")[0])
+        return view if fromlist else package
 
     def compile(
         self,
@@ -136,9 +179,11 @@ class Guards:
     ) -> Any:
         """Compile source into a code object that can be executed by exec() or eval()."""
         code = compile(source, filename, mode, flags, True, optimize)
-        if not flags & PyCF_ONLY_AST:
-            self._compiler.admit(code, source, mode)
-        return code
+        if flags & PyCF_ONLY_AST:
+            return code
+        if isinstance(source, AST) and self._compiler.needs_policy(code):
+            source = __import__("copy").deepcopy(source)  # the caller's tree stays as it is
+        return self._compiler.admit(code, source, mode, flags, optimize)
 
     def eval(self, source: Any, /, globals: Any = None, locals: Any = None) -> Any:
         """Evaluate the given source in the context of globals and locals."""
@@ -153,6 +198,19 @@ class Guards:
     def _guard_typing(self, view: Any, typing: Any) -> None:
         """It runs annotations that are strings."""
         typing.compile, typing.eval = self.compile, self.eval
+
+    def _guard_sympy(self, view: Any, sympy: Any) -> None:
+        """It runs the text that it is given as an expression, among the real builtins."""
+        stand_ins = {name: value for name, value in self._builtins.items() if type(value) is StandIn}
+
+        def evaluate(source: Any, globals: dict[str, Any], locals: Any) -> object:
+            for name in stand_ins.keys() & globals.keys():
+                if globals[name] is getattr(real_builtins, name, _ABSENT):
+                    globals[name] = stand_ins[name]
+            globals["__builtins__"] = self._builtins
+            return self.eval(source, globals, locals)
+
+        vars(sympy.parsing.sympy_parser).update(compile=self.compile, eval=evaluate)
 
     def _adapt_dataclasses(self, view: Any, dataclasses: Any) -> None:
         """In an annotation that is a string, it knows `typing.ClassVar` only if `typing` is the real module."""

@@ -12,6 +12,7 @@ from evalbot.guest.autoimport import AutoImport
 from evalbot.guest.compiler import Compiler, parse
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.guards import Guards, stand_in
+from evalbot.guest.paths import shorten_file_names
 from evalbot.guest.randomness import Randomness
 from evalbot.guest.typenames import type_name
 from evalbot.guest.whitelist import Whitelist, load
@@ -63,15 +64,19 @@ class Interpreter:
         sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         warnings.simplefilter("ignore", SyntaxWarning)
         warnings.formatwarning = _format_warning  # type: ignore[assignment]
+        shorten_file_names()
 
         self._our_main = sys.modules["__main__"]
         main = sys.modules["__main__"] = type(sys)("__main__")
         self.namespace: dict[str, Any] = vars(main)
         restricted = settings["policy"] == "restricted"
-        self.builtins: dict[str, Any] = dict(vars(builtins)) if restricted else vars(builtins)
+        own_builtins = type(sys)("builtins") if restricted else builtins  # a module, so that globals() stays short
+        self.builtins: dict[str, Any] = vars(own_builtins)
+        self.builtins.update(vars(builtins))
+        HostError.__module__ = "builtins"
         self.builtins["HostError"] = HostError
         stand_in(self.builtins, input=self._input, help=self._help, exit=_exit, quit=_exit)
-        self.namespace.update(__builtins__=self.builtins if restricted else builtins, __annotations__={})
+        self.namespace.update(__builtins__=own_builtins, __annotations__={})
         self.load_module = self.whitelist.view if restricted else load
         automatic = self.whitelist.names if settings["auto_import"] else ()
         self.auto_import = AutoImport(self.builtins, automatic, self.load_module)
@@ -317,7 +322,7 @@ class Interpreter:
         """Print an object's signature and documentation."""
         from evalbot.guest.documentation import manual
 
-        print("Call help(object) to read about it." if subject is None else manual(subject))
+        print("Call help(object) to read about it." if subject is None else manual(self, subject))
 
 
 _BUILTIN_NAMES = frozenset({*vars(builtins), "help", "exit", "quit"})

@@ -27,7 +27,7 @@ def dedent(source: str) -> str:
     margin = None
     parts, at_start = [], True
     found = list(tokens(source))
-    for (kind, text), (following, _) in zip(found, [*found[1:], ("newline", "")], strict=True):
+    for (kind, text), (following, _) in zip(found, [*found[1:], ("newline", "")], strict=False):
         if at_start and kind == "space" and following not in ("newline", "comment"):
             margin = text if margin is None else margin
             text = text.removeprefix(margin)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
+import math
 import typing
 from collections.abc import Callable
 from itertools import pairwise
@@ -16,12 +17,16 @@ from hypothesis import strategies
 
 from evalbot.guest.display import show
 from evalbot.guest.forbidden import Rejected
+from evalbot.guest.randomness import reseed
 from evalbot.guest.tracebacks import error_line
 
 if TYPE_CHECKING:
     from evalbot.guest.interpreter import Interpreter, Message
 
 _ARGUMENT_LIMIT = 1000
+# Left bare, these would only ever be empty.
+_FILLED: dict[type, Any] = {kind: kind[int] for kind in (list, set, frozenset)}
+_FILLED |= {tuple: tuple[int, ...], dict: dict[int, int]}
 _SETTINGS = hypothesis.settings(
     max_examples=100,
     database=None,
@@ -33,6 +38,9 @@ _SETTINGS = hypothesis.settings(
 )
 # The same strings as by default, which takes a second to learn what UTF-8 can encode and has nowhere to cache it.
 strategies.register_type_strategy(str, strategies.text(strategies.characters(exclude_categories=["Cs"])))
+# Left to itself, it misses these in some runs of a hundred cases.
+_ODD_FLOATS = [math.inf, -math.inf, math.nan, -0.0]
+strategies.register_type_strategy(float, strategies.floats() | strategies.sampled_from(_ODD_FLOATS))
 
 
 class _Falsified(Exception):
@@ -73,6 +81,7 @@ class _Search:
         shown = ", ".join(f"{each.name}={show(value, _ARGUMENT_LIMIT)[0]}" for each, value in arguments.items())
         positional = [value for each, value in arguments.items() if each.kind is each.POSITIONAL_ONLY]
         named = {each.name: value for each, value in arguments.items() if each.kind is not each.POSITIONAL_ONLY}
+        reseed()  # Hypothesis gives every case the same seed, under which a property about random numbers would pass
         try:
             verdict = self._function(*positional, **named)
             if inspect.iscoroutine(verdict) or inspect.isgenerator(verdict):  # always true, whatever it would find
@@ -87,6 +96,8 @@ class _Search:
             raise _Abandon from None
         except Exception as error:
             shown += f" ({error_line(error)})"
+            if isinstance(error, (TypeError, AttributeError)) and not self.passed and "'int'" in shown:
+                shown += ". Arguments are integers unless given a type, as in lambda xs=list[int], s=str: ..."
         self.counter_example = shown.strip()
         raise _Falsified
 
@@ -94,7 +105,7 @@ class _Search:
 def check(interpreter: Interpreter, request: Message) -> Message:
     deadline = monotonic() + interpreter.time_limit / 2
     function = _property(interpreter, interpreter.read(request))
-    types = _parameter_types(function)
+    types = _parameter_types(function, lambda text: interpreter.builtins["eval"](text, interpreter.namespace))
     search = _Search(function, deadline)
     if int in types.values():
         # Small integers first: a huge one can make `range(n)` or `2**n` run out of time before anything is found.
@@ -112,7 +123,7 @@ def check(interpreter: Interpreter, request: Message) -> Message:
 def _property(interpreter: Interpreter, source: str) -> Callable[..., object]:
     """The function that the code gives, or ends by defining."""
     match interpreter.parse(source).body:
-        case [*_, ast.FunctionDef(name=name)]:
+        case [*_, ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name)]:
             source += f"\n{name}"
     value = interpreter.value_of(source)
     if isinstance(value, bool):
@@ -122,20 +133,22 @@ def _property(interpreter: Interpreter, source: str) -> Callable[..., object]:
     return value
 
 
-def _parameter_types(function: Callable[..., object]) -> dict[inspect.Parameter, Any]:
+def _parameter_types(
+    function: Callable[..., object], evaluate: Callable[[str], object]
+) -> dict[inspect.Parameter, Any]:
     """From annotations; or from a default that is a type, since a lambda can have no annotations; or else int."""
     types = {}
-    for each in inspect.signature(function, eval_str=True).parameters.values():
+    for each in inspect.signature(function).parameters.values():
         bare = inspect.Parameter(each.name, each.kind)  # hashable, whatever the default is
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             continue
         if each.annotation is not each.empty:
-            types[bare] = each.annotation
+            types[bare] = evaluate(each.annotation) if isinstance(each.annotation, str) else each.annotation
         elif each.default is each.empty:
             types[bare] = int
         elif isinstance(each.default, type) or typing.get_origin(each.default):
             types[bare] = each.default
-    return types
+    return {each: _FILLED.get(kind, kind) if isinstance(kind, type) else kind for each, kind in types.items()}
 
 
 def _returns_nothing(function: Callable[..., object]) -> bool:

@@ -9,6 +9,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def reseed() -> None:
+    if random := sys.modules.get("random"):
+        random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(memoryview(sys.modules["os"].urandom(16)).cast("I").tolist())
+    if sympy_random := sys.modules.get("sympy.core.random"):
+        sympy_random.rng.seed(sys.modules["os"].urandom(16))
+
+
 class Randomness:
     """A fork may or may not reseed `random` (see loop.py), and reseeds nothing else."""
 
@@ -18,12 +27,7 @@ class Randomness:
 
     def after_fork(self) -> None:
         if not self._in_session:
-            if random := sys.modules.get("random"):
-                random.seed()
-            if numpy_random := sys.modules.get("numpy.random"):
-                numpy_random.seed(memoryview(sys.modules["os"].urandom(16)).cast("I").tolist())
-            if sympy_random := sys.modules.get("sympy.core.random"):
-                sympy_random.rng.seed(sys.modules["os"].urandom(16))
+            reseed()
 
     def resume(self) -> None:
         if self._state:

@@ -2,32 +2,59 @@
 
 from __future__ import annotations
 
-import timeit
-from itertools import pairwise
-from time import monotonic
-from typing import TYPE_CHECKING
+import ast
+import gc
+import io
+from contextlib import redirect_stdout
+from itertools import pairwise, repeat, takewhile
+from time import monotonic, perf_counter
+from typing import TYPE_CHECKING, Any
 
 from evalbot.guest.lexer import dedent, tokens
 
 if TYPE_CHECKING:
     from evalbot.guest.interpreter import Interpreter, Message
 
+_LOOP = "def _timed(_turns):\n for _turn in _turns: pass\n_timed"
 _ROUNDS = 7
 _ROUND_SECONDS = 0.01  # far above the clock's resolution, and short enough that some round is not preempted
 _NOISE = 1.05  # a smaller ratio does not repeat from one run to the next
 
 
 class _Stopwatch:
-    def __init__(self, interpreter: Interpreter, source: str, deadline: float) -> None:
-        interpreter.compile(source)  # timeit compiles it again, but knows nothing of the policy
-        self._timer = timeit.Timer(source, globals=interpreter.namespace)
+    """Unlike the timeit module, it runs the snippet as the policy passed it, and tracebacks show its lines."""
+
+    def __init__(self, interpreter: Interpreter, source: str, filename: str, deadline: float) -> None:
+        interpreter.compile(source, filename)  # refuses what only a function or a loop may hold, such as `return`
+        statements = interpreter.parse(source, filename).body
+        imports = [*takewhile(lambda each: isinstance(each, (ast.Import, ast.ImportFrom)), statements[:-1])]
+        tree: Any = interpreter.parse(_LOOP)
+        tree.body[0].body[0].body = statements[len(imports) :] or [ast.Pass(lineno=1, col_offset=0)]
+        tree.body[:0] = imports
+        self._loop: Any = interpreter.execute(interpreter.compile(source, filename, tree))
         self.loops = 1
-        while (seconds := self._timer.timeit(self.loops)) < _ROUND_SECONDS and monotonic() < deadline:
+        while (seconds := self._time()) < _ROUND_SECONDS and monotonic() < deadline:
             self.loops *= 10 if seconds < _ROUND_SECONDS / 10 else 2
         self.best = seconds / self.loops
 
     def run_round(self) -> None:
-        self.best = min(self.best, self._timer.timeit(self.loops) / self.loops)
+        self.best = min(self.best, self._time() / self.loops)
+
+    def _time(self) -> float:
+        gc.disable()  # as timeit does, since a collection would fall on one round and not on the next
+        try:
+            with redirect_stdout(_Nowhere()):
+                started = perf_counter()
+                self._loop(repeat(None, self.loops))
+                return perf_counter() - started
+        finally:
+            gc.enable()
+
+
+class _Nowhere(io.StringIO):
+    """A snippet prints thousands of times, which would bury its timing or pass the output limit."""
+
+    write = staticmethod(len)
 
 
 def time_snippets(interpreter: Interpreter, request: Message) -> Message:
@@ -35,7 +62,7 @@ def time_snippets(interpreter: Interpreter, request: Message) -> Message:
     if len(snippets) > 2 or not all(snippets):
         return {"status": "error", "error": "ValueError: give one snippet to time, or two with ;; between them"}
     deadline = monotonic() + interpreter.patience
-    watches = [_Stopwatch(interpreter, snippet, deadline) for snippet in snippets]
+    watches = [_Stopwatch(interpreter, snippet, f"<input-{n}>", deadline) for n, snippet in enumerate(snippets, 1)]
     rounds = 1
     while rounds < _ROUNDS and monotonic() < deadline:
         rounds += 1

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalbot.guest.display import cut
+from evalbot.guest.paths import without_folders
 from evalbot.guest.typenames import name_of
 
 # Together these fit in one reply, however long the message or deep the stack.
@@ -23,13 +24,13 @@ def error_line(error: Any) -> str:
     kind = type(error)
     try:
         name = kind.__qualname__
-        if kind.__module__ not in ("builtins", "__main__") and not kind.__module__.startswith("evalbot."):
+        if kind.__module__ not in ("builtins", "__main__"):
             name = f"{kind.__module__}.{name}"
         text = str(error.msg if issubclass(kind, SyntaxError) and error.msg else error)
         line = f"{name}: {text[: ERROR_LIMIT + 1]}" if text else f"{name}"
     except BaseException:
         line = f"{name_of(kind)}: <exception str() failed>"
-    return cut(line, ERROR_LIMIT)[0]
+    return cut(without_folders(line), ERROR_LIMIT)[0]
 
 
 def format_traceback(error: BaseException, sources: Mapping[str, str]) -> str:
@@ -38,7 +39,7 @@ def format_traceback(error: BaseException, sources: Mapping[str, str]) -> str:
         text = "".join(_Report(error, sources).summary.format())
     except BaseException:  # the exception's own class may be hostile
         return error_line(error) + "\n"
-    text = text.replace("evalbot.wire.errors.", "").replace("evalbot.guest.forbidden.", "")
+    text = without_folders(text)
     if len(text) > TRACEBACK_LIMIT // 4:
         text = "".join(cut(line, ERROR_LIMIT)[0] + "\n" for line in text[: 1 << 20].splitlines())
     if len(text.encode(errors="backslashreplace")) > TRACEBACK_LIMIT:

@@ -17,14 +17,17 @@ else:
 STANDARD = (
     *("math", "cmath", "decimal", "fractions", "statistics", "random", "secrets", "numbers", "colorsys"),
     *("itertools", "functools", "operator", "collections", "collections.abc", "heapq", "bisect", "array"),
-    *("copy", "graphlib", "weakref", "string", "re", "textwrap", "unicodedata", "difflib", "pprint", "reprlib"),
+    *("copy", "graphlib", "weakref", "queue"),
+    *("string", "re", "textwrap", "unicodedata", "difflib", "pprint", "reprlib"),
     *("keyword", "fnmatch", "shlex", "io", "json", "csv", "tomllib", "html", "base64", "binascii", "struct"),
     *("codecs", "hashlib", "hmac", "zlib", "uuid", "datetime", "time", "calendar", "zoneinfo", "ipaddress"),
     *("urllib.parse", "dataclasses", "enum", "typing", "types", "abc", "contextlib", "contextvars", "ast"),
-    *("asyncio", "__future__"),
+    *("asyncio", "warnings", "__future__"),
 )
 ALIASES = {"np": "numpy", "sp": "sympy", "plt": "matplotlib.pyplot"}
 SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
+# Each is installed with the library, and its users import it.
+_COMPANIONS = {"matplotlib": "mpl_toolkits", "sympy": "mpmath"}
 
 _STEADY = SCIENCE | {name.partition(".")[0] for name in STANDARD}
 # The built-in `open` under other names.
@@ -46,6 +49,8 @@ def load(name: str) -> ModuleType:
                 __import__(top)
             finally:
                 del sys.modules["ssl"]
+    if top == "asyncio":
+        __import__("evalbot.guest.awaiting")
     __import__(name)
     return sys.modules[name]
 
@@ -62,7 +67,7 @@ class Whitelist:
 
     def __init__(self, trusted: Iterable[str]) -> None:
         self.names = (*STANDARD, *trusted)
-        self._listed = frozenset(self.names)
+        self._listed = frozenset({*self.names, *(_COMPANIONS.get(name, name) for name in self.names)})
         self.adapters: dict[str, Callable[[Any, Any], None]] = {}  # each is given a new view and its real module
         self._views: dict[str, ModuleType] = {}
 

@@ -1,5 +1,7 @@
 """Failures: a clear status, a bounded text, and the user's lines alone."""
 
+import sysconfig
+
 import pytest
 
 from evalbot.guest.tracebacks import ERROR_LIMIT, TRACEBACK_LIMIT
@@ -92,3 +94,23 @@ def test_warnings_name_no_path_of_the_host(box, code, said):
     output = box.evaluate(code).output
     assert said in output
     assert ".py" not in output
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("print(asyncio.create_task(asyncio.sleep(1)), await asyncio.sleep(0))", "running at asyncio/tasks.py"),
+        ("await asyncio.sleep(0); asyncio.current_task().print_stack()", "running at <await>"),
+        ("async def f(): asyncio.get_running_loop().call_soon(int, 'x')\nasyncio.run(f(), debug=True)", "<input>"),
+        ("json.dumps.__code__", '"json/__init__.py"'),
+        ("raise OSError(21, 'Is a directory', folder + '/json')", "'json'"),
+        ("eval()", "TypeError: eval() missing"),
+    ],
+)
+def test_the_hosts_folders_are_not_shown(box, code, shown):
+    folder = sysconfig.get_path("stdlib")
+    result = box.evaluate(code, {"folder": folder})
+    text = f"{result.output} {result.value} {result.error} {result.traceback}"
+    assert shown in text
+    assert folder not in text
+    assert "evalbot" not in text

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from evalbot.guest.forbidden import INTERNALS
+from evalbot.guest.forbidden import INTERNALS, JUDGED_WHEN_READ
 from evalbot.guest.whitelist import STANDARD
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
@@ -25,4 +25,5 @@ def test_the_whitelist():
 
 
 def test_the_internals():
-    assert set(re.findall(r"`(\w+)`", re.search(r"\| the internals .+", PAGE)[0])) == INTERNALS
+    assert set(re.findall(r"`(\w+)`", re.search(r"\| the internals .+?\|", PAGE)[0])) == INTERNALS - JUDGED_WHEN_READ
+    assert all(f"`{name}`" in section("The policy") for name in JUDGED_WHEN_READ)

@@ -67,6 +67,20 @@ SPELLINGS = [
         ("def f(x: 'len.__self__'): pass\ntyping.get_type_hints(f)", "__self__"),
         ("def f(x: '__import__(\"os\")'): pass\ntyping.get_type_hints(f, {})", "'os'"),
         ("string.Formatter().get_field('0.__self__', [len], {})", "__self__"),
+        ("base = object; base.__subclasses__()", "__subclasses__"),
+        ("class A: pass\nA.__base__.__subclasses__()", "__subclasses__"),
+        ("class M(type): pass\nM.__subclasses__(object)", "__subclasses__"),
+        ("io.RawIOBase.__base__.__subclasses__()", "__subclasses__"),
+        ("f = len; f.__self__", "__self__"),
+        ("math.sin.__call__.__self__.__self__", "__self__"),
+        ("eval.__func__.__self__", "__self__"),
+        ("f = len; f.__self__ += 1", "__self__"),
+        ("f = len\nmatch 1:\n    case f.__self__: pass", "__self__"),
+        ("f = len; eval('f.__se' + 'lf__')", "__self__"),
+        ("template = '{0.__globals__}'; template.format(json.dumps)", "__globals__"),
+        ("try: json.loads('')\nexcept ValueError as e: e.__traceback__.tb_next.tb_frame", "tb_frame"),
+        ("try: 1 / 0\nexcept Exception as e: e.__traceback__.tb_frame.f_back", "f_back"),
+        ("warnings.sys", "'sys'"),
         *((spelling.format("__self__"), "__self__") for spelling in SPELLINGS),
     ],
 )
@@ -77,7 +91,13 @@ def test_rejected(box, code, named):
 
 
 def test_nothing_runs_before_a_refusal(box):
-    assert box.evaluate("print('ran'); import os").output == ""
+    for code in "import os", "object.__subclasses__()", "''.__class__.__mro__[1].__subclasses__()", "len.__self__":
+        result = box.evaluate(f"print('ran'); {code}")
+        assert (result.status, result.output) == ("rejected", "")
+
+
+def test_catch_warnings_does_not_hold_the_real_module(box):
+    assert box.evaluate("warnings.catch_warnings()._module").error.startswith("AttributeError")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +109,12 @@ def test_nothing_runs_before_a_refusal(box):
         ("getattr(len, '__self__', 'hidden')", "'hidden'"),
         ("hasattr(random, '_os')", "False"),
         ("f_back = {'f_back': 1}; f_back['f_back']", "1"),
-        ("type(globals()['__built' + 'ins__']) is dict", "True"),
+        ("len(repr(globals())) < 300", "True"),
+        ("'zip' in dir(__builtins__)", "True"),
+        ("class A: pass\na = A(); a.__self__ = 1; a.__self__", "1"),
+        ("t = ast.parse('[].pop.__self__'); compile(t, '', 'exec'); ast.unparse(t)", "'[].pop.__self__'"),
+        ("exec(compile('assert [].pop.__self__', '', 'exec', optimize=1))", "None"),
+        ("from __future__ import annotations\nx: Missing = [].pop.__self__\nx", "[]"),
     ],
 )
 def test_allowed(box, code, value):

@@ -29,11 +29,18 @@ def sizes(result):
         ("x = sp.Symbol('x'); sp.integrate(sp.cos(x), x)", "sin(x)"),
         ("from sympy.abc import x; from sympy import *; solve(x**2 - 4)", "[-2, 2]"),
         ("x = sp.Symbol('x'); float(sp.lambdify(x, sp.sin(x))(0))", "0.0"),
+        ("sp.sympify('abs(-2) * x + 3!'), sp.parse_expr('x + x', evaluate=False)", "(2*x + 6, x + x)"),
+        ("from mpl_toolkits.mplot3d import Axes3D; import mpmath; Axes3D.name", "'3d'"),
     ],
 )
 def test_values(lab, code, value):
     result = lab.evaluate(code)
     assert (result.error, result.value, result.output) == (None, value, "")
+
+
+@pytest.mark.parametrize("text", ["__import__('os')", "open('x')", "().__class__.__base__.__subclasses__()"])
+def test_text_for_sympy_meets_the_policy(lab, text):
+    assert lab.evaluate("sp.sympify(text)", {"text": text}).status == "rejected"
 
 
 def test_they_are_absent_unless_named(box):

@@ -40,6 +40,19 @@ def test_help_prints_the_whole_docstring(box):
     assert box.evaluate("def f(a, b=1):\n    'One.\\n\\nTwo.'\nhelp(f)").output == "f(a, b=1)\n\nOne.\n\nTwo.\n"
 
 
+def test_help_takes_a_name(box):
+    assert box.evaluate("help('math.sqrt')").output.startswith("sqrt(x, /)")
+
+
+def test_a_plain_value_does_not_borrow_its_types_docstring(ask):
+    assert ask("doc", "math.pi").value == "math.pi: float"
+
+
+def test_timeit_takes_imports_and_drops_output(ask):
+    result = ask("timeit", "from math import *; print('x' * 1000, pi)")
+    assert (result.status, result.output) == ("ok", "")
+
+
 def test_timeit(ask):
     assert re.match(rf"{DURATION} per loop", ask("timeit", "x = ';;'; math.sqrt(2)").value)
     compared = ask("timeit", "time.sleep(0.02) ;; 1 + 1").value
@@ -60,6 +73,10 @@ def test_timeit(ask):
         ("def p(x: bytes): assert x == x", r"OK, passed \d+ tests.*"),
         ("lambda x: re.match('a', str(x))", "Falsified by x=0"),
         ("1 == 2", "Falsified"),
+        ("lambda x=float: x == x", "Falsified by x=nan"),
+        ("lambda xs=list: len(xs) < 2", r"Falsified by xs=\[0, 0\]"),
+        ("lambda x: random.random() < 0.9", r"Falsified by x=-?\d+"),
+        ("lambda xs: sorted(xs) == xs", r"Falsified by xs=0 \(TypeError: .+\)\. Arguments are integers unless .+"),
     ],
 )
 def test_check(ask, code, pattern):
@@ -81,6 +98,10 @@ def test_check_stops_before_the_time_limit(box):
         ("doc", "random._os", "rejected", "random._os"),
         ("timeit", "1 / 0", "error", "ZeroDivisionError"),
         ("timeit", "1 ;; 2 ;; 3", "error", "ValueError: give one snippet"),
+        ("timeit", "1 ;;", "error", "ValueError: give one snippet"),
+        ("timeit", "break", "error", "SyntaxError"),
+        ("timeit", "f = len; f.__self__", "rejected", "'__self__'"),
+        ("check", "def p(x: '__import__(\"os\")'): pass", "rejected", "module 'os'"),
         ("timeit", "1 ;; len.__self__", "rejected", "Line 1: '__self__'"),
         ("check", "5", "error", "TypeError: a property is a function"),
         ("check", "lambda x: (x < n for n in [1])", "error", "TypeError: a property must return true or false"),
