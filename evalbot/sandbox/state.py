@@ -41,14 +41,16 @@ class State:
 
     def take(self, *, keepable: bool = False) -> Process:
         """A child that has run nothing yet."""
-        while not self.closed:
-            try:
-                spare = self.spares.pop()  # the newest, whose memory is likeliest to be in the processor's cache
-            except IndexError:
-                return self.fork(frames.KEEPABLE if keepable else 0)
-            if not spare.has_ended():
-                return spare
-        raise StateLost("the state is closed")
+        if self.closed:
+            raise StateLost("the state is closed")
+        try:
+            # The newest, whose memory is likeliest to be in the processor's cache.
+            while (spare := self.spares.pop()).has_ended():
+                pass
+            return spare
+        except IndexError:
+            pass
+        return self.fork(frames.KEEPABLE if keepable else 0)
 
     def add_spare(self, *, thoroughly: bool = False) -> None:
         """Fork ahead. The child's rehearsal is also the proof that this state still works."""

@@ -135,11 +135,12 @@ def test_it_rebuilds_what_was_killed(victim):
         assert [box.evaluate("6 * 7").value for _ in range(4)] == ["42"] * 4
 
 
-def test_a_child_stopped_from_outside_still_answers(box):
-    wait_until(lambda: len(box.supervisor.base().spares) >= 2)
-    for spare in box.supervisor.base().spares.copy():
-        spare.freeze()
-    assert box.evaluate("6 * 7").value == "42"
+def test_a_child_stopped_from_outside_still_answers():
+    with Sandbox() as box:
+        wait_until(lambda: len(box.supervisor.base().spares) == 2)
+        for spare in box.supervisor.base().spares.copy():
+            spare.freeze()
+        assert box.evaluate("6 * 7").value == "42"
 
 
 def test_closing_leaves_nothing():
