@@ -61,6 +61,7 @@ class Threads:
                 self._idle.append(inbox)
         with suppress(RuntimeError):  # the loop has closed
             future.get_loop().call_soon_threadsafe(_deliver, future, *outcome)
+        del future, outcome  # an error's traceback holds this frame, and a cycle would keep descriptors open
 
 
 def _deliver(future: asyncio.Future[Any], setter: Callable[[Any], None], value: object) -> None:
