@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evalbot.guest.whitelist import ALIASES
+from evalbot.wire.modules import ALIASES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from evalbot.guest.forbidden import INTERNALS, RejectedAttribute, RejectedImport
+from evalbot.wire.modules import STANDARD
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,17 +15,6 @@ if TYPE_CHECKING:
 else:
     ModuleType = type(sys)
 
-STANDARD = (
-    *("math", "cmath", "decimal", "fractions", "statistics", "random", "secrets", "numbers", "colorsys"),
-    *("itertools", "functools", "operator", "collections", "collections.abc", "heapq", "bisect", "array"),
-    *("copy", "graphlib", "weakref", "queue"),
-    *("string", "re", "textwrap", "unicodedata", "difflib", "pprint", "reprlib"),
-    *("keyword", "fnmatch", "shlex", "io", "json", "csv", "tomllib", "html", "base64", "binascii", "struct"),
-    *("codecs", "hashlib", "hmac", "zlib", "uuid", "datetime", "time", "calendar", "zoneinfo", "ipaddress"),
-    *("urllib.parse", "dataclasses", "enum", "typing", "types", "abc", "contextlib", "contextvars", "ast"),
-    *("asyncio", "warnings", "__future__"),
-)
-ALIASES = {"np": "numpy", "sp": "sympy", "plt": "matplotlib.pyplot"}
 SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
 # Each is installed with the library, and its users import it.
 _COMPANIONS = {"matplotlib": "mpl_toolkits", "sympy": "mpmath"}

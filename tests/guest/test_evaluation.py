@@ -3,7 +3,7 @@
 import pytest
 
 from evalbot import CompileError, HostError, Sandbox
-from evalbot.guest.whitelist import STANDARD
+from evalbot.wire.modules import STANDARD
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["warm", "cold"])

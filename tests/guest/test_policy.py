@@ -8,7 +8,7 @@ import pytest
 from evalbot import Sandbox
 from evalbot.guest import policy
 from evalbot.guest.forbidden import INTERNALS, Rejected
-from evalbot.guest.whitelist import STANDARD
+from evalbot.wire.modules import STANDARD
 
 # Each names an internal, in one of the places where the policy looks.
 SPELLINGS = [

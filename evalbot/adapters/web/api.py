@@ -17,8 +17,8 @@ from evalbot.adapters.web.replies import Replies
 from evalbot.adapters.web.turns import Turns
 from evalbot.adapters.web.visit import Tell, Visit
 from evalbot.adapters.web.visits import Visits
-from evalbot.guest.whitelist import ALIASES, STANDARD
 from evalbot.rates import RateLimit
+from evalbot.wire.modules import ALIASES, STANDARD
 
 
 class Api:
