@@ -10,6 +10,7 @@ import resource
 import sys
 
 from evalbot.guest import rehearsal
+from evalbot.guest.interpreter import Interpreter  # before the walls go up, while its bytecode can be written
 from evalbot.guest.link import FramedOutput, Link
 from evalbot.kernel import guest_rules, libc, privileges, seccomp
 from evalbot.wire import frames
@@ -18,8 +19,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
-
-    from evalbot.guest.interpreter import Interpreter
 
 _DESCRIPTORS = 32  # each may hold a socket buffer, which the memory limit does not count
 _ORDER_SPACE = _socket.CMSG_SPACE(8)
@@ -35,8 +34,6 @@ class Filters:
 
 
 def load_interpreter(settings: dict[str, Any], link: Link) -> Interpreter:
-    from evalbot.guest.interpreter import Interpreter
-
     print_to(io.FileIO(1, "w", closefd=False))
     interpreter = Interpreter(settings, link)
     if settings["warm"]:

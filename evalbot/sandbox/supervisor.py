@@ -184,7 +184,7 @@ class Supervisor:
     def _ask(
         self, on_input: Callable[[str], Any], stop: Stop, state: State | None, child: Process, prompt: str
     ) -> str | None:
-        """A person may take minutes. Meanwhile the child is frozen, and is charged to `on_input` as if it were a state."""
+        """A person may take minutes. Meanwhile the child is frozen, and charged to `on_input` as a state."""
         from evalbot.sandbox import callbacks
 
         child.freeze()
