@@ -1,5 +1,6 @@
 """Timing, and reporting."""
 
+import random
 import statistics
 import threading
 import time
@@ -9,10 +10,11 @@ IDLE_SECONDS = 0.01  # between calls, so that each starts on an idle machine, cl
 
 
 def medians(contestants: dict[str, Callable], inputs: Iterable, rounds: int, pause=IDLE_SECONDS) -> dict[str, float]:
-    """Seconds for each. They take turns at every input, so that a slow minute is slow for all."""
+    """Seconds for each. They take turns in random order, so that none always meets a slow minute or a cold cache."""
     times = {name: [] for name in contestants}
+    order = random.Random(0)
     for each in [*inputs] * rounds:
-        for name, call in contestants.items():
+        for name, call in order.sample(list(contestants.items()), len(contestants)):
             time.sleep(pause)
             started = time.perf_counter()
             call(each)
