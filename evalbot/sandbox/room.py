@@ -61,11 +61,13 @@ class Room:
         self._evictable: dict[State, float] = {}  # when each was last used, the longest idle first
 
     def admit(self, holder: object, growth: int, replacing: State | None = None) -> None:
-        """`replacing` is about to be closed, so its room counts as free."""
+        """`replacing` is about to be closed, so its room counts as free. What needs no more than that always fits."""
         size = max(growth, 0) + _STATE_OVERHEAD
         with self._lock:
             freed = [self.sizes[old] for old in {holder, replacing} if old in self.sizes]
-            while len(self.sizes) - len(freed) >= self._max_states or self.bytes - sum(freed) + size > self._max_bytes:
+            while (not freed and len(self.sizes) >= self._max_states) or (
+                size > sum(freed) and self.bytes - sum(freed) + size > self._max_bytes
+            ):
                 idlest = next((state for state in self._evictable if state not in (holder, replacing)), None)
                 if idlest is None:
                     raise SandboxBusy(
@@ -80,7 +82,7 @@ class Room:
         """A hostile state can grow each time that it forks. One that has outgrown the room is closed."""
         with self._lock:
             try:
-                if state in self.sizes:
+                if growth > self.sizes.get(state, growth):  # not what the overhead covers, as any state may gain
                     self.admit(state, growth)
             except SandboxBusy:
                 state.close()

@@ -159,6 +159,21 @@ def test_states_are_bounded_and_those_that_can_be_rebuilt_make_room():
         assert third.evaluate("x = 3").ok
 
 
+def test_a_full_sandbox_loses_no_session():
+    """While one session waits for input, the sandbox is over its count, and another's state forks ahead."""
+
+    def ask(prompt):
+        assert other.evaluate("bytes(10**10)").status == "memory"
+        wait_until(lambda: other._state.spares and not other._state.topping_up.locked())
+        assert other.evaluate("x += 1").ok
+        return ""
+
+    with Sandbox(max_states=2) as box, box.session(on_input=ask) as asking, box.session() as other:
+        assert asking.evaluate("1").ok and other.evaluate("x = 1").ok
+        assert asking.evaluate("input()").ok
+        assert other.evaluate("x").data == 2
+
+
 def test_idle_states_are_dropped(box):
     _, state = box.supervisor.advance({"op": "evaluate", "code": "1"}, evictable=True)
     box.supervisor.room.drop_idle(60)
