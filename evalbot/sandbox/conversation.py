@@ -47,7 +47,7 @@ class Conversation:
         self._output = bytearray()
         self._shown = 0
         self._images: list[bytes] = []
-        self._host_calls = 0
+        self.host_calls = 0
         self._started = monotonic()
         self.finished = False  # the child answered by itself, and can be asked again
 
@@ -139,8 +139,8 @@ class Conversation:
     def _answer_call(self, name: str, arguments: bytes) -> bytes | str:
         from evalbot.sandbox import callbacks
 
-        self._host_calls += 1
-        if self._host_calls > self._settings.max_host_calls:
+        self.host_calls += 1
+        if self.host_calls > self._settings.max_host_calls:
             raise Verdict("rejected", f"host call limit exceeded ({self._settings.max_host_calls:,} calls)")
         deadline = self._started + self._time_limit
         answer = callbacks.call_host(self._settings.host, name, arguments, self._stop, deadline)

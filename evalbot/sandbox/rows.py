@@ -27,12 +27,16 @@ def answer_rows(
     The rows that it had begun by then can safely run again: their output is unread, and no call of theirs was answered.
     """
     retire = monotonic() + _SHARING_SECONDS
+    first = len(results)
     while batch := _batch(rows, len(results)):
         message = {**request, "rows": batch}
         for index in range(len(batch)):
             conversation = Conversation(child, settings, stop)
-            results.append(conversation.hold(message, already_sent=index > 0))
-            if not conversation.finished or results[-1].status == "memory" or monotonic() > retire:
+            result = conversation.hold(message, already_sent=index > 0)
+            if result.status in ("memory", "crashed") and len(results) > first and not conversation.host_calls:
+                return  # what earlier rows left behind may be to blame, so it gets a process of its own
+            results.append(result)
+            if not conversation.finished or result.status == "memory" or monotonic() > retire:
                 return
 
 

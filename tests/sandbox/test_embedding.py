@@ -83,6 +83,11 @@ def test_each_row_has_its_own_limits(shop):
     assert [each.data for each in program.map([{}] * 4)] == [9] * 4
 
 
+def test_a_row_is_not_blamed_for_an_earlier_rows_garbage(shop):
+    program = shop.compile("cycle = [bytes(100 << 20)]; cycle.append(cycle); n")
+    assert [each.data for each in program.map({"n": n} for n in range(6))] == list(range(6))
+
+
 def test_many_rows_keep_their_order(shop):
     results = shop.compile("n * 2").map({"n": n} for n in range(3000))
     assert [each.data for each in results] == list(range(0, 6000, 2))
