@@ -15,7 +15,7 @@ from evalbot.guest.guards import Guards, stand_in
 from evalbot.guest.paths import shorten_file_names
 from evalbot.guest.randomness import Randomness
 from evalbot.guest.typenames import type_name
-from evalbot.guest.whitelist import Whitelist, load
+from evalbot.guest.whitelist import SCIENCE, Whitelist, load
 from evalbot.wire.errors import HostError
 
 TYPE_CHECKING = False
@@ -358,7 +358,8 @@ def _require(name: str, load_module: Callable[[str], object]) -> object:
     try:
         return load_module(name)
     except Exception as error:
-        raise ValueError(f"module '{name}' cannot be imported: {type(error).__name__}: {error}") from None
+        hint = " (evalbot's `science` extra installs it)" * (name in SCIENCE and type(error) is ModuleNotFoundError)
+        raise ValueError(f"module '{name}' cannot be imported: {type(error).__name__}: {error}{hint}") from None
 
 
 def _exit(code: object = None) -> NoReturn:
