@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from evalbot.chat.limits import ChatLimits
 from evalbot.chat.messages import Message
+from evalbot.queues import Lines
 from evalbot.rates import RateLimit, Recent
 
 # A job that takes longer puts its user's next one in the slow lane. Ordinary ones take milliseconds.
@@ -20,26 +20,6 @@ BUSY = "I am too busy just now. Please try again in a moment."
 
 class Refused(Exception):
     """A request that is not run. The message is for its sender."""
-
-
-class Lines:
-    """A queue for each key, which exists only while someone is in it."""
-
-    def __init__(self) -> None:
-        self._locks: dict[Hashable, asyncio.Lock] = {}
-        self.lengths: Counter[Hashable] = Counter()
-
-    @asynccontextmanager
-    async def front(self, key: Hashable, deadline: float) -> AsyncIterator[None]:
-        lock = self._locks.setdefault(key, asyncio.Lock())
-        self.lengths[key] += 1
-        try:
-            async with _holding(lock, deadline):
-                yield
-        finally:
-            self.lengths[key] -= 1
-            if not self.lengths[key]:
-                del self.lengths[key], self._locks[key]
 
 
 class Turns:
@@ -70,14 +50,16 @@ class Turns:
             limit = self._limits.requests_per_minute
             raise Refused(f"Slow down, please: the rate limit is {limit} requests a minute, and I skip the rest.")
         deadline = asyncio.get_running_loop().time() + self._limits.wait_seconds
-        async with self._users.front(message.user, deadline):
-            yield deadline
+        with self._users.join(message.user) as gate:
+            async with _holding(gate, deadline):
+                yield deadline
 
     @asynccontextmanager
     async def running(self, message: Message, deadline: float, *, changes: bool) -> AsyncIterator[None]:
         async with AsyncExitStack() as held:
             if changes:
-                await held.enter_async_context(self._scopes.front(message.scope, deadline))
+                gate = held.enter_context(self._scopes.join(message.scope))
+                await held.enter_async_context(_holding(gate, deadline))
             if self._was_slow.get(message.user, False):
                 await held.enter_async_context(_holding(self._slow_lane, deadline))
             await held.enter_async_context(_holding(self._places, deadline))
@@ -91,7 +73,7 @@ class Turns:
 
 
 @asynccontextmanager
-async def _holding(lock: asyncio.Lock | asyncio.Semaphore, deadline: float) -> AsyncIterator[None]:
+async def _holding(lock: asyncio.Semaphore, deadline: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout_at(deadline if lock.locked() else None):
             await lock.acquire()

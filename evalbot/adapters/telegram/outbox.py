@@ -14,6 +14,7 @@ from telegram.error import BadRequest, ChatMigrated, RetryAfter, TelegramError
 
 from evalbot.adapters.telegram.retrying import asked_wait, keep_trying
 from evalbot.chat.messages import Reply, utf16_length
+from evalbot.queues import Lines
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -42,37 +43,22 @@ class Answer:
     figure_ids: list[int] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class _Queue:
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    length: int = 0
-
-
 class Outbox:
     def __init__(self, api: telegram.Bot, on_migration: Callable[[int, int], None]) -> None:
         self._api = api
         self._on_migration = on_migration
-        self._queues: dict[int, _Queue] = {}
-        self._waiting = 0
+        self._queues = Lines()
 
     def has_room(self, chat_id: int) -> bool:
-        queue = self._queues.get(chat_id)
-        return self._waiting < _WAITING_IN_ALL and (queue is None or queue.length < _WAITING_PER_CHAT)
+        waiting = self._queues.lengths
+        return waiting.total() < _WAITING_IN_ALL and waiting[chat_id] < _WAITING_PER_CHAT
 
     async def show(self, answer: Answer, reply: Reply | None) -> None:
         """Make the chat show this reply, or none, in place of any earlier one. A failure is logged."""
         chat_id, deadline = answer.chat_id, time.monotonic() + STALE_SECONDS
-        queue = self._queues.setdefault(chat_id, _Queue())
-        queue.length += 1
-        self._waiting += 1
-        try:
-            async with queue.turn:
+        with self._queues.join(chat_id) as turn:
+            async with turn:
                 await self._deliver(answer, reply, deadline)
-        finally:
-            queue.length -= 1
-            self._waiting -= 1
-            if not queue.length:
-                del self._queues[chat_id]
 
     async def _deliver(self, answer: Answer, reply: Reply | None, deadline: float) -> None:
         if time.monotonic() > deadline:

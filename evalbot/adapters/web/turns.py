@@ -5,11 +5,11 @@ next can take, so a flood waits behind itself and there is room left for others.
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from evalbot.adapters.web.refusal import Refusal
+from evalbot.queues import Lines
 
 # Twice a class, all pressing Enter at once.
 MAX_WAITING_PER_CLIENT = 64
@@ -22,23 +22,19 @@ class Queues:
     """A queue for each key, which lets `width` through at a time and holds `length` more."""
 
     def __init__(self, width: int, length: int, patience: float, status: int, reason: str) -> None:
-        self._width, self._length, self._patience = width, length, patience
+        self._lines, self._length, self._patience = Lines(width), length, patience
         self._status, self._reason = status, reason
-        self._semaphores: dict[str, asyncio.Semaphore] = {}
-        self._members: Counter[str] = Counter()
 
     @property
     def waiting(self) -> int:
-        return sum(max(0, members - self._width) for members in self._members.values())
+        return sum(max(0, members - self._lines.width) for members in self._lines.lengths.values())
 
     @asynccontextmanager
     async def turn(self, key: str, resuming: bool = False) -> AsyncIterator[None]:
         """Work that is `resuming`, as a line does after input(), is half done, so it is never refused."""
-        if self._members[key] >= self._width + self._length and not resuming:
+        if self._lines.lengths[key] >= self._lines.width + self._length and not resuming:
             raise self._refusal()
-        semaphore = self._semaphores.setdefault(key, asyncio.Semaphore(self._width))
-        self._members[key] += 1
-        try:
+        with self._lines.join(key) as semaphore:
             if resuming or not semaphore.locked():
                 await semaphore.acquire()
             else:
@@ -47,10 +43,6 @@ class Queues:
                 yield
             finally:
                 semaphore.release()
-        finally:
-            self._members[key] -= 1
-            if not self._members[key]:
-                del self._members[key], self._semaphores[key]
 
     async def _wait_for(self, semaphore: asyncio.Semaphore) -> None:
         try:
@@ -60,7 +52,7 @@ class Queues:
             raise self._refusal() from None
 
     def is_full_width(self, key: str) -> bool:
-        return self._members[key] >= self._width
+        return self._lines.lengths[key] >= self._lines.width
 
     def _refusal(self) -> Refusal:
         return Refusal(self._status, self._reason, retry_after=1)
