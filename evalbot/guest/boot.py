@@ -65,25 +65,22 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
         landlock.allow_only_reading(readable)
     base_filter.load()
 
-    privileges.limit(resource.RLIMIT_AS, address_space(own_size) + _LOADING_BYTES + settings["memory_limit"])
+    room_to_load = processes.address_space(own_size) + _LOADING_BYTES + settings["memory_limit"]
+    privileges.limit(resource.RLIMIT_AS, room_to_load)
     try:
         interpreter = loop.load_interpreter(settings, link)
     except ValueError as error:
         link.send("refused", str(error))
         return
     gc.freeze()  # a collection in a child would otherwise copy every page that it inherited
-    size = address_space(own_size)
+    size = processes.address_space(own_size)
     os.close(own_size)
     if any(map(is_open, range(_SOCKET + 1, 64))):
         link.send("refused", "the prelude or a module left a file or socket open, which every evaluation would share")
         return
     privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
-    link.send("ready", has_empty_root, has_landlock, size)
+    link.send("ready", has_empty_root, size)
     loop.serve(link, interpreter, filters, settings)
-
-
-def address_space(statm: int) -> int:
-    return int(os.pread(statm, 64, 0).split()[0]) * resource.getpagesize()
 
 
 def is_open(descriptor: int) -> bool:

@@ -7,10 +7,7 @@ from typing import Any
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-# The supervisor refuses more than this, and chat services have limits of the same order.
-MAX_IMAGES = 4
-MAX_BYTES = 2_000_000
-MAX_SIDE = 4096
+from evalbot.wire.frames import MAX_IMAGE_BYTES, MAX_IMAGE_SIDE, MAX_IMAGES
 
 
 class Gallery:
@@ -50,11 +47,11 @@ def _take() -> list[Figure]:
 
 def _png(figure: Figure) -> bytes:
     """At a lower resolution if need be, to fit the limits."""
-    dpi = min(figure.dpi, MAX_SIDE / max(figure.get_size_inches()))
+    dpi = min(figure.dpi, MAX_IMAGE_SIDE / max(figure.get_size_inches()))
     while True:
         file = io.BytesIO()
         with pyplot.rc_context({"savefig.bbox": "standard"}):  # a tight box can be any size
             figure.savefig(file, format="png", dpi=dpi, pil_kwargs={"compress_level": 2})
-        if file.tell() <= MAX_BYTES:
+        if file.tell() <= MAX_IMAGE_BYTES:
             return file.getvalue()
-        dpi *= 0.8 * (MAX_BYTES / file.tell()) ** 0.5
+        dpi *= 0.8 * (MAX_IMAGE_BYTES / file.tell()) ** 0.5

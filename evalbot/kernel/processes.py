@@ -41,6 +41,11 @@ def has_ended(pidfd: int, wait_seconds: float = 0) -> bool:
     return bool(ending.poll(wait_seconds * 1000))
 
 
+def address_space(statm: int) -> int:
+    """In bytes, from a process's open /proc/PID/statm."""
+    return int(os.pread(statm, 64, 0).split()[0]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def open_member(pid: int, session: int, group: int | None = None) -> int | None:
     """A pidfd for `pid`, if it is in this process session (and group)."""
     try:

@@ -30,12 +30,12 @@ class BaseState(State):
         pid, socket = keeper or launch.spawn(settings)
         super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
         try:
-            self.has_empty_root, self.landlock_version, self.base_size = self._await_ready()
+            self.has_empty_root, self.base_size = self._await_ready()
         except BaseException:
             self.close()
             raise
 
-    def _await_ready(self) -> tuple[bool, int, int]:
+    def _await_ready(self) -> tuple[bool, int]:
         try:
             kind, *details = self.process.receive(monotonic() + LONGEST_LOAD_SECONDS, 1 << 20, lambda output: None)
         except (Ended, frames.ProtocolError):
@@ -46,8 +46,8 @@ class BaseState(State):
             raise ValueError(details[0])
         if kind != "ready":
             raise SandboxError(f"no sandbox can be built: {details[0]}")
-        has_empty_root, landlock_version, size = details
-        return has_empty_root, landlock_version, size
+        has_empty_root, size = details
+        return has_empty_root, size
 
     def take(self, *, keepable: bool = False) -> Process:
         return self.fork(frames.KEEPABLE) if keepable else super().take()  # the spares can never fork

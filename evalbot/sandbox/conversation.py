@@ -23,7 +23,6 @@ STOPPED = "KeyboardInterrupt: stopped"
 _GUEST_STATUSES = ("ok", "error", "rejected", "memory", "incomplete")  # the rest are the supervisor's to give
 _MAX_PAYLOAD_BYTES = 5 << 20  # data or an image; the texts come on top
 _MAX_INDENT = 200  # Python's own limit on open brackets
-_MAX_IMAGE_BYTES, _MAX_IMAGE_SIDE = 2 << 20, 4096
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
 
@@ -121,9 +120,9 @@ class Conversation:
     def _take_image(self, image: bytes) -> None:
         """Only the header is read: a decoder is for the viewer's own sandbox to run."""
         sides = int.from_bytes(image[16:20]), int.from_bytes(image[20:24])
-        if not image.startswith(_PNG_START) or not all(0 < side <= _MAX_IMAGE_SIDE for side in sides):
+        if not image.startswith(_PNG_START) or not all(0 < side <= frames.MAX_IMAGE_SIDE for side in sides):
             raise frames.ProtocolError("not a PNG image of an allowed size")
-        if len(image) > _MAX_IMAGE_BYTES or len(self._images) == frames.MAX_IMAGES:
+        if len(image) > frames.MAX_IMAGE_BYTES or len(self._images) == frames.MAX_IMAGES:
             raise frames.ProtocolError("images past the limit")
         self._images.append(image)
 

@@ -10,13 +10,9 @@ import sys
 
 from evalbot.sandbox.errors import SandboxError
 from evalbot.sandbox.handles import Socket, socket_pair
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from evalbot.sandbox.settings import Settings
+from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS, Settings
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_START_SECONDS = 60
 _NEEDED = ["msgpack", "RestrictedPython"]
 _BOOT = """\
 import marshal, posix, sys
@@ -49,7 +45,7 @@ def spawn(settings: Settings) -> tuple[int, Socket]:
         message = marshal.dumps(settings.for_guest() | _libraries(settings.modules))
         pid = _spawn(theirs)
         del theirs
-        ours.settimeout(_START_SECONDS)
+        ours.settimeout(LONGEST_LOAD_SECONDS)
         ours.sendall(message, _socket.MSG_NOSIGNAL)
         ours.setblocking(False)
         return pid, ours

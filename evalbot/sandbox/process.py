@@ -54,7 +54,7 @@ class Process:
         """Its size in bytes. Pages that it has not touched count too, since it may touch them at any time."""
         try:
             with open(f"/proc/{self.pid}/statm", "rb", buffering=0) as statm:
-                return int(statm.read(64).split()[0]) * os.sysconf("SC_PAGE_SIZE")
+                return processes.address_space(statm.fileno())
         except (FileNotFoundError, ProcessLookupError):
             raise Ended from None
 

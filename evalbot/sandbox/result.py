@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 class Result:
     """Its text came from the user's code, so treat it as hostile. Only `data` can hold a lone surrogate.
 
-    Not a dataclass, since importing that module would slow a cold pyeval by a fifth.
+    Not a dataclass, since importing that module would slow a cold pyeval.
     """
 
     def __init__(

@@ -40,7 +40,7 @@ class State:
         self.on_close: Callable[[State], None] | None = None
 
     def take(self, *, keepable: bool = False) -> Process:
-        """A child that has run nothing yet."""
+        """A child that has run nothing yet. Only the base state has to ask for one that can be kept."""
         if self.closed:
             raise StateLost("the state is closed")
         try:
@@ -50,7 +50,7 @@ class State:
             return spare
         except IndexError:
             pass
-        return self.fork(frames.KEEPABLE if keepable else 0)
+        return self.fork(0)
 
     def add_spare(self, *, thoroughly: bool = False) -> None:
         """Fork ahead. The child's rehearsal is also the proof that this state still works."""
@@ -99,7 +99,7 @@ class State:
         if greeting == frames.HOST_IS_FULL:
             raise SandboxBusy("the host has no room for another process")
         pid, _, _ = _CREDENTIALS.unpack(parts[_socket.SCM_CREDENTIALS])
-        if order & frames.KEEPABLE and not family:
+        if order & frames.KEEPABLE:
             from evalbot.sandbox.family import Family
 
             if listener is None:

@@ -23,7 +23,8 @@ THOROUGHLY = 4  # and takes many more, since the processors are idle
 YES, NO = b"+", b"-"
 HOST_IS_FULL = b"0"  # from the state itself, if the kernel refused the fork
 
-MAX_IMAGES = 4
+# The guest draws figures to fit, and the supervisor refuses more. Chat services have limits of the same order.
+MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGE_SIDE = 4, 2_000_000, 4096
 
 _TEXT = (str, type(None))
 RESULT_FIELDS: dict[str, tuple[type, ...]] = {
@@ -40,7 +41,7 @@ RESULT_FIELDS: dict[str, tuple[type, ...]] = {
     "data": (bytes, str, int, float, type(None)),  # encoded by data.py, unless it is_small
 }
 _SHAPES: dict[str, list[tuple[type, ...]]] = {
-    "ready": [(bool,), (int,), (int,)],  # an empty root, Landlock's version, the size of the address space
+    "ready": [(bool,), (int,)],  # whether it has an empty root, and the size of the address space
     "unfit": [(str,)],  # no jail can be built here
     "refused": [(str,)],  # the settings are wrong
     "result": list(RESULT_FIELDS.values()),

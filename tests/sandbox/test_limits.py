@@ -51,7 +51,7 @@ CASES = {
     ),
     "a forged verdict": (forged_result(status="timeout"), "crashed", "protocol"),
     "a field of the wrong type": (forged_result(status="ok", value=5), "crashed", "protocol"),
-    "a forged greeting": (forged("ready", True, 1, 1), "crashed", "protocol"),
+    "a forged greeting": (forged("ready", True, 1), "crashed", "protocol"),
     "an unnamed host function": (forged("call", "eval", b"\xc0"), "crashed", "protocol"),
     "an image that is none": (forged("image", b"<svg onload=alert(1)>"), "crashed", "PNG"),
     "a vast image": (forged("image", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\0\1\0\0" * 2), "crashed", "PNG"),
