@@ -27,7 +27,7 @@ class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     trusted_proxies: tuple[str, ...] = ()
     # Twenty a second is more than anyone types. 0 lifts the limit.
     requests_per_minute: Annotated[int, msgspec.Meta(ge=0)] = 1200
-    # Leaves a fifth of the sandbox's 512 states to chat, and to lines that are running.
+    # Leaves a fifth of the sandbox's 512 states to lines that are running or waiting for input.
     max_sessions: Count = 400
     # Thirty students with a few tabs each, and still only a quarter of the whole.
     max_sessions_per_address: Count = 100
