@@ -1,9 +1,9 @@
-"""Which global names code binds, deletes and uses, as its bytecode and its live objects show."""
+"""Which global names code binds, deletes and uses, as its syntax tree and its live objects show."""
 
 from __future__ import annotations
 
+import _ast
 import gc
-from opcode import opname
 from types import CodeType, FunctionType, GeneratorType, ModuleType
 
 TYPE_CHECKING = False
@@ -13,32 +13,56 @@ if TYPE_CHECKING:
 
 # Objects to look at, for one name and in all. Past these a function is buried in data, and a reply is only a hint.
 _VISITS_EACH, _VISITS = 2000, 500_000
+_SCOPES = (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef, _ast.Lambda)
 
 
-def instructions(code: CodeType) -> Iterator[tuple[str, int]]:
-    """Each operation and its argument. The dis module takes longer over a long file than running it does."""
-    raw, argument = code.co_code, 0
-    for operation, low in zip(raw[::2], raw[1::2], strict=True):
-        name, argument = opname[operation], argument << 8 | low
-        if name != "EXTENDED_ARG":
-            if name != "CACHE":
-                yield name, argument
-            argument = 0
+def top_level(tree: _ast.AST) -> Iterator[Any]:
+    """The nodes that run in the module's own scope, in order. Not recursive, since a tree can be very deep."""
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        for field in reversed(node._fields):
+            value = getattr(node, field, None)
+            if isinstance(value, (list, _ast.AST)) and not _is_elsewhere(node, field):
+                children = reversed(value) if isinstance(value, list) else (value,)
+                pending += [child for child in children if isinstance(child, _ast.AST)]
 
 
-def stored_by(code: CodeType) -> list[str]:
-    return _operands(code, "STORE_NAME", "STORE_GLOBAL")
+def _is_elsewhere(node: _ast.AST, field: str) -> bool:
+    """Whether this part of the node has a scope of its own, or does not run."""
+    if field == "target":
+        return isinstance(node, _ast.comprehension) or (isinstance(node, _ast.AnnAssign) and not node.value)
+    return field in ("ctx", "type_params") or (field == "body" and isinstance(node, _SCOPES))
 
 
-def deleted_by(code: CodeType) -> list[str]:
-    return _operands(code, "DELETE_NAME", "DELETE_GLOBAL")
+def stored_by(tree: _ast.AST) -> list[str]:
+    """`from m import *` counts as storing "*"."""
+    return list(dict.fromkeys(filter(None, map(_stored, top_level(tree)))))
 
 
-def _operands(code: CodeType, *operations: str) -> list[str]:
-    names = code.co_names
-    found = dict.fromkeys(names[argument] for operation, argument in instructions(code) if operation in operations)
-    found.pop("__doc__", None)
-    return list(found)
+def _stored(node: _ast.AST) -> str | None:
+    match node:
+        case _ast.Name(ctx=_ast.Store()):
+            return node.id
+        case _ast.alias():
+            return node.asname or node.name.partition(".")[0]
+        case _ast.MatchMapping():
+            return node.rest
+    name = getattr(node, "name", None)  # of a function, a class, a caught exception or a pattern
+    return name if isinstance(name, str) else None
+
+
+def deleted_by(tree: _ast.AST) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(_deleted, top_level(tree)))))
+
+
+def _deleted(node: _ast.AST) -> str | None:
+    match node:
+        case _ast.Name(ctx=_ast.Del()):
+            return node.id
+        case _ast.ExceptHandler():
+            return node.name
+    return None
 
 
 def users_of(name: str, namespace: dict[str, Any]) -> list[str]:
@@ -78,9 +102,11 @@ def _parts(value: Any) -> list[object]:
 
 
 def _looks_up(code: CodeType, name: str) -> bool:
+    """A live function has no source. Its co_names has attributes too, which only its instructions tell apart."""
     if name in code.co_names:
-        index = code.co_names.index(name)
-        for operation, argument in instructions(code):
-            if (operation, argument >> 1) == ("LOAD_GLOBAL", index) or (operation, argument) == ("LOAD_NAME", index):
-                return True
+        import dis
+
+        uses = {step.opname for step in dis.get_instructions(code) if step.argval == name}
+        if not uses.isdisjoint(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")):
+            return True
     return any(type(constant) is CodeType and _looks_up(constant, name) for constant in code.co_consts)

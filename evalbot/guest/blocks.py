@@ -1,9 +1,9 @@
 """Whether a session's text needs more lines, and what is still open in it."""
 
+from codeop import compile_command
+
 from evalbot.guest.compiler import parse
 from evalbot.guest.lexer import tokens
-
-_ALLOW_INCOMPLETE_INPUT = 0x4000  # the compiler flag behind codeop
 
 
 def unfinished(source: str) -> tuple[int, str] | None:
@@ -23,10 +23,9 @@ def unfinished(source: str) -> tuple[int, str] | None:
 
 def _could_go_on(source: str) -> bool:
     try:
-        parse(source.removesuffix("\n") + "\n", flags=_ALLOW_INCOMPLETE_INPUT)
-    except SyntaxError as error:
-        return error.msg == "incomplete input"
-    return False
+        return compile_command(source.removesuffix("\n"), symbol="exec") is None
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return False
 
 
 def _innermost(source: str) -> tuple[int, str]:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     Compiled = tuple[CodeType | None, CodeType | None]
 
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-_FUTURE_ANNOTATIONS = 0x1000000
 
 
 def parse(source: Any, filename: str = "<input>", mode: str = "exec", flags: int = 0) -> Any:
@@ -91,7 +90,7 @@ class Compiler:
     def keep_futures(self, compiled: Compiled) -> None:
         """Let its `from __future__ import annotations` hold for all later code, as in Python's REPL."""
         if compiled[0]:
-            self._future |= compiled[0].co_flags & _FUTURE_ANNOTATIONS
+            self._future |= compiled[0].co_flags & annotations.compiler_flag
 
     def admit(self, code: CodeType, source: object, mode: str, flags: int = 0, optimize: int = -1) -> CodeType:
         """The code to run, once the policy has passed its source, and changed it if it is a tree. Binds its modules."""

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-from _ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
 from io import TextIOWrapper
 from itertools import islice
 from time import monotonic
 
 from evalbot.guest.bindings import deleted_by, stored_by, users_of
+from evalbot.guest.compiler import parse
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.whitelist import load
 from evalbot.wire.progress import FINISHED, STARTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from types import CodeType
 
     from evalbot.guest.interpreter import Interpreter, Message
@@ -30,14 +30,15 @@ _OPENING = r"^(?:(?:async +)?def +|class +|(?=\w+ *(?::[^=]+)?=(?!=)))(\w+)"
 def _inspect(interpreter: Interpreter, request: Message) -> Message:
     """The code as it will be stored, and the names that it spells out. Nothing runs."""
     source = interpreter.read(request)
-    if not interpreter.parse(source).body:
+    tree = parse(source)
+    if not tree.body:
         raise Rejected("there is nothing to define")
-    code = _compile(interpreter, source, "<input>")
-    return {"status": "ok", "data": {"code": source, "binds": stored_by(code), "deletes": deleted_by(code)}}
+    _compile(interpreter, source, "<input>")
+    return {"status": "ok", "data": {"code": source, "binds": stored_by(tree), "deletes": deleted_by(tree)}}
 
 
 def _would_bind(interpreter: Interpreter, request: Message) -> Message:
-    """The names of an entry that does not load. It is only compiled, so the policy need not pass it."""
+    """The names of an entry that does not load. It is only parsed, so the policy need not pass it."""
     text = request["text"]
     names = _names_in(text)
     if names is None:  # one slip in an editor must not bring back older values of all the names around it
@@ -48,10 +49,10 @@ def _would_bind(interpreter: Interpreter, request: Message) -> Message:
 
 def _names_in(source: str) -> list[str] | None:
     try:
-        code = compile(source, _STORED, "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
-    except (SyntaxError, ValueError):
+        tree = parse(source)
+    except SyntaxError:
         return None
-    return stored_by(code) + deleted_by(code)
+    return stored_by(tree) + deleted_by(tree)
 
 
 def _define(interpreter: Interpreter, request: Message) -> Message:
@@ -69,11 +70,13 @@ def _define(interpreter: Interpreter, request: Message) -> Message:
     interpreter.execute((code, None))
     seconds = monotonic() - started
     del interpreter.sources[filename]
-    bound = [name for name, value in namespace.items() if before.get(name, _ABSENT) is not value and _is_name(name)]
+    changed = _names(name for name, value in namespace.items() if before.get(name, _ABSENT) is not value)
+    tree = parse(source)
     if watch:
-        watch.check(code, bound)
-    absent = [name for name in (*before, *stored_by(code)) if name not in namespace and _is_name(name)]
-    return {"status": "ok", "data": {"bound": bound, "absent": absent, "seconds": seconds}}
+        watch.check(tree, changed)
+    stored = stored_by(tree)
+    absent = _names(name for name in (*before, *stored) if name not in namespace)
+    return {"status": "ok", "data": {"bound": _asked_for(changed, stored), "absent": absent, "seconds": seconds}}
 
 
 def _load(interpreter: Interpreter, request: Message) -> Message:
@@ -98,14 +101,15 @@ def _load(interpreter: Interpreter, request: Message) -> Message:
         interpreter.execute((code, None))
         if edited and wants_names:
             added = [*islice(reversed(namespace), max(0, len(namespace) - count))]
-            found.append([*filter(_is_name, stored_by(code) + added[::-1])])
+            stored = stored_by(parse(source))
+            found.append(stored + _asked_for(_names(reversed(added)), stored))
         done += 1
         if monotonic() > pause:
             break
     for stream in streams:
         del vars(stream)["write"]
     os.write(1, FINISHED.encode())
-    names = {"found": found, "present": [*filter(_is_name, namespace)]} if wants_names else None
+    names = {"found": found, "present": _names(namespace)} if wants_names else None
     return {"status": "ok", "value": str(done), "data": names}
 
 
@@ -144,9 +148,14 @@ def _seed(seed: int | None, source: str) -> None:
             modules[name].seed(seed)
 
 
-def _is_name(name: object) -> bool:
-    """Python binds __doc__ unasked, and a hostile entry can put any key into its namespace."""
-    return type(name) is str and name not in ("__doc__", "__warningregistry__")
+def _names(keys: Iterable[object]) -> list[str]:
+    """A hostile entry can put any key into its namespace."""
+    return [key for key in keys if type(key) is str and key.isidentifier()]
+
+
+def _asked_for(names: list[str], stored: list[str]) -> list[str]:
+    """Without those that Python binds by itself, such as __doc__ and __annotate__. Each version has its own."""
+    return [name for name in names if not (name.startswith("__") and name.endswith("__")) or name in stored]
 
 
 OPS: dict[str, Callable[[Interpreter, Message], Message]] = {

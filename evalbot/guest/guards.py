@@ -197,7 +197,8 @@ class Guards:
 
     def _guard_typing(self, view: Any, typing: Any) -> None:
         """It runs annotations that are strings."""
-        typing.compile, typing.eval = self.compile, self.eval
+        runner = __import__("annotationlib") if sys.version_info >= (3, 14) else typing
+        vars(runner).update(compile=self.compile, eval=self.eval)
 
     def _guard_sympy(self, view: Any, sympy: Any) -> None:
         """It runs the text that it is given as an expression, among the real builtins."""
@@ -214,7 +215,8 @@ class Guards:
 
     def _adapt_dataclasses(self, view: Any, dataclasses: Any) -> None:
         """In an annotation that is a string, it knows `typing.ClassVar` only if `typing` is the real module."""
-        is_type = dataclasses._is_type
+        if not (is_type := getattr(dataclasses, "_is_type", None)):  # Python 3.15 follows the view by itself
+            return
 
         def is_type_in_view(annotation: str, cls: type, module: Any, marker: object, predicate: object) -> object:
             prefix, dot, rest = annotation.partition(".")

@@ -76,7 +76,9 @@ class Interpreter:
         HostError.__module__ = "builtins"
         self.builtins["HostError"] = HostError
         stand_in(self.builtins, input=self._input, help=self._help, exit=_exit, quit=_exit)
-        self.namespace.update(__builtins__=own_builtins, __annotations__={})
+        self.namespace["__builtins__"] = own_builtins
+        if sys.version_info < (3, 14):  # as in Python's own __main__
+            self.namespace["__annotations__"] = {}
         self.load_module = self.whitelist.view if restricted else load
         automatic = self.whitelist.names if settings["auto_import"] else ()
         self.auto_import = AutoImport(self.builtins, automatic, self.load_module)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from _frozen_importlib_external import SourceFileLoader
-from _imp import _fix_co_filename  # type: ignore[attr-defined]
+from importlib.machinery import SourceFileLoader
 
 from evalbot.guest.whitelist import SCIENCE
 
@@ -21,10 +20,15 @@ def shorten_file_names() -> None:
         code, top = get_code(loader, name), (name or loader.name).partition(".")[0]
         if code and (top in sys.stdlib_module_names or top in SCIENCE or top == "evalbot"):
             depth = loader.name.count(".") + 1 + loader.path.endswith("/__init__.py")
-            _fix_co_filename(code, "/".join(loader.path.split("/")[-depth:]))
+            return _renamed(code, "/".join(loader.path.split("/")[-depth:]))
         return code
 
     SourceFileLoader.get_code = get_code_with_short_name  # type: ignore[method-assign, assignment]
+
+
+def _renamed(code: CodeType, filename: str) -> CodeType:
+    constants = [_renamed(each, filename) if type(each) is type(code) else each for each in code.co_consts]
+    return code.replace(co_filename=filename, co_consts=tuple(constants))
 
 
 def without_folders(text: str) -> str:

@@ -153,14 +153,19 @@ def _parameter_types(
 
 def _returns_nothing(function: Callable[..., object]) -> bool:
     """Such a property fails by raising. From any other, None is a failure, as from `re.match`."""
-    if not inspect.isfunction(function := inspect.unwrap(function)):
-        return False
-    for before, step in pairwise(dis.get_instructions(function)):
-        if step.opname == "RETURN_CONST" and step.argval is not None:
-            return False
-        if step.opname == "RETURN_VALUE" and (before.opname, before.argval) != ("LOAD_CONST", None):
-            return False
-    return True
+    function = inspect.unwrap(function)
+    return inspect.isfunction(function) and _returned(function) <= _returned(lambda: None)
+
+
+def _returned(function: Callable[..., object]) -> set[tuple[int, str]]:
+    """The instructions that make its return values. They differ by version, so they are only ever compared."""
+    returns = {[*dis.get_instructions(sample)][-1].opcode for sample in (lambda: None, lambda x: x)}
+    makers = [
+        step if step.arg is not None or step.is_jump_target else before
+        for before, step in pairwise(dis.get_instructions(function))
+        if step.opcode in returns
+    ]
+    return {(maker.opcode, maker.argrepr) for maker in makers}
 
 
 OPS = {"check": check}

@@ -89,6 +89,8 @@ class Whitelist:
         # A module with __getattr__ loses CPython's fast attribute lookup, so only those that can grow get one.
         grows = not is_copy or "__path__" in vars(module) or "__getattr__" in vars(module)
         for attribute, value in list(vars(module).items()) if is_copy else ():
+            if not attribute.startswith("_"):
+                value = getattr(module, attribute)  # which resolves a lazy import
             if not (grows and isinstance(value, ModuleType)) and not self.hides(name, attribute, value):
                 vars(view)[attribute] = self._shown(name, attribute, value)
         if name in _FILE_OPENERS:

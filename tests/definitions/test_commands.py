@@ -76,6 +76,29 @@ def test_only_names_that_end_up_bound_are_said_to_be_defined(bot):
     assert bot.let("del a").names == ()
 
 
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("x: int = 1", "x"),
+        ("'A docstring.'\nx: int\nif True: y: list[int] = []", "y"),
+        ("__version__ = 1", "__version__"),
+        ("import html.parser, math as m; from math import pi, e as f", "html m pi f"),
+        ("xs = [last := n for n in range(2)]", "xs last"),
+        ("def f(a=(b := 1)):\n    c = 1\nclass C:\n    d = 1", "f b C"),
+        ("match {1: [2, 3]}:\n    case {1: [a, *b], **c}: pass", "a b c"),
+        ("try: 1 / 0\nexcept Exception as error: x = 1", "x"),
+        ("with contextlib.nullcontext((1, 2)) as (a, *b): pass", "a b"),
+        ("x = " + "1 + " * 900 + "1", "x"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_the_names_that_code_defines(bot, code, names):
+    assert set(bot.let(code).names) == set(names.split())
+    bot.path.write_text(code)  # the same, written by hand
+    bot.restart()
+    assert set(bot.scope.names()) == set(names.split())
+
+
 def test_the_repaired_code_is_what_is_stored(bot):
     outcome = bot.scope.define(r"def f():\n  return len(“ab”) + 5—3", repair=True, escaped_newlines=True)
     assert outcome.entry.code == outcome.result.read_as == 'def f():\n  return len("ab") + 5--3'
@@ -198,6 +221,7 @@ def test_chat_allows_ordinary_definitions(request, fixture):
     bot = request.getfixturevalue(fixture)
     bot.let("from datetime import datetime")
     bot.let("numbers = [1, 2]")
+    bot.let("@dataclasses.dataclass\nclass D:\n    x: 'int' = 1\nd = dataclasses.asdict(D()), typing.get_type_hints(D)")
     bot.let("def f(id, max=1):\n    sum = [type for type in 'a']\n    return sum\nf(1)")
     bot.let("class C:\n    print = 1\nstring = C()\nstring.x = 1")
     bot.let("import html.parser; day = datetime.strptime('2020', '%Y'); u = uuid.uuid5(uuid.NAMESPACE_DNS, 'a')")

@@ -11,7 +11,8 @@ for program in json.load(sys.stdin):
         os.wait()
         continue
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    main.__annotations__ = {}
+    if "__annotations__" in globals():  # before Python 3.14
+        main.__annotations__ = {}
     sys.stdout, error = io.StringIO(), None
     try:
         exec(compile(program, "<input>", "exec"), vars(main))

@@ -45,7 +45,7 @@ SPELLINGS = [
         ("uuid.os", "'os'"),
         ("typing.sys", "'sys'"),
         ("json.codecs.sys", "'sys'"),
-        ("getattr(dataclasses, 'inspect')", "'inspect'"),
+        ("getattr(dataclasses, 'sys')", "'sys'"),
         ("asyncio.events.subprocess", "'subprocess'"),
         ("dataclasses._process_class", "dataclasses._process_class"),
         ("open('x')", "open()"),
