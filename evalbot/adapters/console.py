@@ -1,12 +1,14 @@
 """A private chat on standard input and output: in a terminal, or through a pipe with one line for each reply."""
 
 import asyncio
+import io
 import os
 import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 from evalbot.chat.bot import Bot
@@ -20,11 +22,8 @@ HINT = "(That gets no reply. Start with `> ` to evaluate, or try `@help`.)"
 async def serve(bot: Bot, stopping: asyncio.Event) -> None:
     """Answer each line before reading the next, until the input ends."""
     converse = _in_terminal if os.isatty(0) and os.isatty(1) else _through_pipe
-    try:
+    with suppress(BrokenPipeError):  # as after `| head`
         await converse(bot, stopping)
-    except BrokenPipeError:
-        # As after `| head`. Python would try to flush the rest again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 async def _through_pipe(bot: Bot, stopping: asyncio.Event) -> None:
@@ -83,7 +82,9 @@ def _write(line: str) -> None:
 
 def _lines(longest: int) -> Iterator[str]:
     """Standard input's lines, each cut to `longest` characters."""
-    with open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False) as source:
+    # A buffer of its own: Python aborts at exit if a thread is still waiting in that of sys.stdin.
+    buffer = io.BufferedReader(sys.stdin.buffer.raw)  # type: ignore[union-attr]
+    with io.TextIOWrapper(buffer, encoding="utf-8-sig", errors="surrogateescape") as source:
         while line := source.readline(longest):
             rest = line
             while rest and not rest.endswith("\n"):
@@ -99,7 +100,7 @@ async def _next_in_thread(lines: Iterator[str]) -> str | None:
     def read() -> None:
         try:
             outcome.set_result(next(lines, None))
-        except OSError as error:
+        except Exception as error:
             outcome.set_exception(error)
 
     threading.Thread(target=read, daemon=True).start()

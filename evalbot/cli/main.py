@@ -2,6 +2,8 @@
 
 import sys
 
+from evalbot.cli.streams import run_command
+
 COMMANDS = {
     "run": "start the bot: on the console, or as a config file says",
     "serve": "start the web page and the HTTP API",
@@ -17,6 +19,11 @@ def usage() -> str:
 
 def main() -> int:
     command, *arguments = sys.argv[1:] or [""]
+    # The jail's statuses below 125 are those of the program that it runs.
+    return run_command("evalbot", lambda: dispatch(command, arguments), 125 if command == "jail" else 1)
+
+
+def dispatch(command: str, arguments: list[str]) -> int:
     if command in COMMANDS:
         module = __import__(f"evalbot.cli.{command}", fromlist=["main"])
         return int(module.main(arguments))

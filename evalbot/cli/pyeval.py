@@ -6,7 +6,7 @@ import os
 import sys
 
 from evalbot.cli.flags import Command, Flag
-from evalbot.cli.terminal import write
+from evalbot.cli.streams import run_command, write
 from evalbot.sandbox import launch
 from evalbot.sandbox.errors import SandboxError
 from evalbot.sandbox.result import Result
@@ -55,7 +55,8 @@ COMMAND = Command(
 
 
 def main() -> NoReturn:
-    os._exit(run())  # all is flushed and closed, and the interpreter's own clean-up would add a tenth to the time
+    # All is flushed and closed by then, and the interpreter's own clean-up would add a tenth to the time.
+    os._exit(run_command("pyeval", run))
 
 
 def run() -> int:
@@ -74,8 +75,6 @@ def run() -> int:
         COMMAND.refuse(str(error))
     try:
         return start(settings, flags, interactive)
-    except BrokenPipeError:
-        return FAILED
     except SandboxError as error:
         write(sys.stderr, f"pyeval: {error}\n`evalbot doctor` tries each layer on this host.\n")
         return NO_SANDBOX

@@ -16,7 +16,7 @@ from prompt_toolkit.key_binding.bindings.completion import generate_completions
 from prompt_toolkit.lexers import PygmentsLexer
 from pygments.lexers.python import PythonLexer
 
-from evalbot.cli.terminal import write
+from evalbot.cli.streams import write
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.session import Session
 from evalbot.sandbox.state import State

@@ -20,7 +20,6 @@ _FROM_TERMINAL = 0x80  # SI_KERNEL
 
 def run(settings: Settings) -> int:
     """The exit status. This takes over the process's signals, so it is the last thing that a program does."""
-    streams.fill_closed()
     keyboard, modes = streams.has_keyboard(), streams.TerminalModes()
     watched = {*ENDING, *PASSING, SIGTSTP}
     if _signal.getsignal(SIGHUP) == _signal.SIG_IGN:  # by nohup

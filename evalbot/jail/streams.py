@@ -12,13 +12,6 @@ import termios
 _STREAMS = 0, 1, 2
 
 
-def fill_closed() -> None:
-    """A closed stream's number would go to one of the jail's own descriptors."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) in _STREAMS:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
 def has_keyboard() -> bool:
     """Whether standard input is a terminal that this process may read now."""
     return os.isatty(0) and not _in_background(0)
