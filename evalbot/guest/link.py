@@ -47,7 +47,7 @@ class Link:
         answer = self.receive()
         if isinstance(answer, str):
             raise HostError(answer)
-        return data.decode(answer)
+        return data.decode(answer, trusted=True)
 
 
 class FramedOutput(io.RawIOBase):

@@ -136,7 +136,7 @@ def answer(interpreter: Interpreter, request: dict[str, Any]) -> bytes:
         if "inputs" in request:
             from evalbot.wire import data
 
-            request = {**request, "inputs": data.decode(request["inputs"])}
+            request = {**request, "inputs": data.decode(request["inputs"], trusted=True)}
         reply = interpreter.handle(request)
     except (ValueError, MemoryError) as error:
         reply = interpreter.failure(error)

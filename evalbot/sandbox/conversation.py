@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 STOPPED = "KeyboardInterrupt: stopped"
 
 _GUEST_STATUSES = ("ok", "error", "rejected", "memory", "incomplete")  # the rest are the supervisor's to give
+_ANSWERED_WITH_DATA = ("compile", "complete", "inspect", "define", "users", "load", "would_bind")
 _MAX_PAYLOAD_BYTES = 5 << 20  # data or an image; the texts come on top
 _MAX_INDENT = 200  # Python's own limit on open brackets
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -85,7 +86,7 @@ class Conversation:
         while True:
             kind, *details = child.receive(self._started + self._time_limit, max_bytes, self._take_output)
             if kind == "result":
-                return self._read_result(details, request["op"])
+                return self._read_result(details, request)
             if kind == "image":
                 self._take_image(*details)
             elif monotonic() > self._started + self._time_limit:
@@ -147,12 +148,12 @@ class Conversation:
             raise TimeoutError
         return answer
 
-    def _read_result(self, details: list[Any], op: str) -> Result:
+    def _read_result(self, details: list[Any], request: dict[str, Any]) -> Result:
         result = Result("", images=self._images)
         for name, value in zip(frames.RESULT_FIELDS, details, strict=True):
             if value is not None:
                 setattr(result, name, value[: self._max_text] if type(value) is str else value)
-        status = result.status
+        status, op = result.status, request["op"]
         if status not in _GUEST_STATUSES or (status == "incomplete" and op != "line"):
             raise frames.ProtocolError("a status that is not the guest's to give")
         if result.indent:
@@ -161,7 +162,9 @@ class Conversation:
             result.error = f"memory limit exceeded ({self._settings.memory_limit_mb:g} MB)"
         elif status in ("error", "rejected") and not result.error:
             result.error = status
-        if type(result.data) is bytes:
+        if not (request.get("data") or op in _ANSWERED_WITH_DATA):
+            result.data = None
+        elif type(result.data) is bytes:
             from evalbot.wire import data
 
             try:

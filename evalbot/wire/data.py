@@ -4,27 +4,34 @@ A value that is not a scalar is a marker (an extension type holding its kind and
 Without msgpack's own containers, the decoder allocates nothing on a sender's word, and can watch keys being hashed.
 """
 
+import functools
+import re
 import zoneinfo
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain, islice
+from math import inf
 from time import thread_time
 from typing import Any, NamedTuple
 
 import msgpack
 
-# Together these hold what a hostile reply costs the host to about 100 MB and a second.
 MAX_BYTES = 4 << 20
 MAX_VALUES = 500_000
 MAX_DEPTH = 100
-_MAX_CPU_SECONDS = 1.0  # keys can be chosen to collide, which makes a set or dict quadratic to build
+# A guest's value has a budget of MAX_VALUES, in which a scalar costs one. These costs follow the work of decoding
+# a value and writing it as JSON, and hold that to about a tenth of a second.
+_COMPOUND_COST = 10  # also of a key that is not a string
+_MAX_KEY_SECONDS = 0.2  # keys can be chosen to collide, which makes a set or dict quadratic to build
 _MAX_OPERAND_BITS = 16_384  # reducing a Fraction is quadratic, and so is comparing a key with a Decimal
 
 _MAX_ZONE_NAME = 64
 _COUNT_BYTES = 3  # under four, so that msgpack's own timestamp extension cannot be spelt
 _TOO_LARGE = f"too large: the limit is {MAX_VALUES:,} values and {MAX_BYTES >> 20} MB"
+_TOO_COSTLY = f"too large: the limit is {MAX_VALUES:,} values, and containers, dates and big numbers count for more"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"cyclic, or nested more than {MAX_DEPTH} deep"
 
 
@@ -55,9 +62,10 @@ def _check_key(key: object) -> None:
             _check_key(part)
 
 
-def _zone(parts: list[Any]) -> zoneinfo.ZoneInfo:
+@functools.cache  # ZoneInfo's own cache is weak, so a sender could have the same file read again and again
+def _zone(name: str) -> zoneinfo.ZoneInfo:
     try:
-        return zoneinfo.ZoneInfo(parts[0][:_MAX_ZONE_NAME])  # it refuses a name that leads out of its folders
+        return zoneinfo.ZoneInfo(name)  # it refuses a name that leads out of its folders
     except (ValueError, TypeError, KeyError, OSError):
         raise DataError("an unknown time zone") from None
 
@@ -86,14 +94,16 @@ _KINDS = [
     _Kind(datetime, lambda v: (v.date(), v.timetz()), lambda p: datetime.combine(*p)),
     _Kind(timedelta, lambda v: (v.days, v.seconds, v.microseconds), lambda p: timedelta(*p)),
     _Kind(timezone, lambda v: v.__getinitargs__(), lambda p: timezone(*p)),
-    _Kind(zoneinfo.ZoneInfo, lambda v: [v.key], _zone),
+    _Kind(zoneinfo.ZoneInfo, lambda v: [v.key], lambda p: _zone(p[0][:_MAX_ZONE_NAME])),
+    # Only a string with lone surrogates, since those are slow to decode.
+    _Kind(str, lambda v: [v.encode(errors="surrogatepass")], lambda p: bytes.decode(p[0], errors="surrogatepass")),
 ]
 _CODES = {kind.type: code for code, kind in enumerate(_KINDS)}
 _SCALARS = {type(None), bool, float}
 
 
 def encode(value: object) -> bytes:
-    packer = msgpack.Packer(autoreset=False, unicode_errors="surrogatepass", buf_size=256)
+    packer = msgpack.Packer(autoreset=False, buf_size=256)
     values_left, bytes_left = MAX_VALUES, MAX_BYTES
 
     def put(items: Collection[Any], depth: int) -> None:
@@ -105,7 +115,7 @@ def encode(value: object) -> bytes:
             raise DataError(_TOO_DEEP)
         for item in items:
             kind = type(item)
-            if kind is str or kind is bytes:
+            if kind is bytes or (kind is str and (item.isascii() or not _SURROGATE.search(item))):
                 bytes_left -= len(item)
                 if bytes_left < 0:
                     raise DataError(_TOO_LARGE)
@@ -126,8 +136,8 @@ def encode(value: object) -> bytes:
     return encoded
 
 
-def decode(encoded: bytes) -> Any:
-    """Safe for any bytes: it gives plain data or raises DataError."""
+def decode(encoded: bytes, *, trusted: bool = False) -> Any:
+    """Safe for any bytes: it gives plain data or raises DataError. The work has a budget unless they are `trusted`."""
     if len(encoded) > MAX_BYTES:
         raise DataError(_TOO_LARGE)
     unpacker = msgpack.Unpacker(
@@ -136,11 +146,10 @@ def decode(encoded: bytes) -> Any:
         max_map_len=0,
         max_ext_len=_COUNT_BYTES,
         ext_hook=_read_marker,
-        unicode_errors="surrogatepass",
     )
     unpacker.feed(encoded)
     try:
-        (value,) = _take(islice(unpacker, MAX_VALUES), 1, 0, thread_time() + _MAX_CPU_SECONDS)
+        (value,) = _Decoder(islice(unpacker, MAX_VALUES), trusted).take(1, depth=0)
     except DataError:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError, msgpack.UnpackException) as error:
@@ -154,35 +163,52 @@ def _read_marker(code: int, count: bytes) -> tuple[_Kind, int]:
     return _KINDS[code], int.from_bytes(count)
 
 
-def _take(stream: Iterator[Any], count: int, depth: int, deadline: float) -> list[Any]:
-    if depth > MAX_DEPTH:
-        raise DataError(_TOO_DEEP)
-    values = []
-    for item in islice(stream, count):
-        if type(item) is tuple:
-            kind, length = item
-            parts = _take(stream, length, depth + 1, deadline)
-            item = kind.put_together(parts) if kind.put_together else _keyed(kind.type, parts, deadline)
-            _check_clock(deadline)
-        values.append(item)
-    if len(values) != count:
-        raise DataError("malformed")
-    return values
+class _Decoder:
+    def __init__(self, stream: Iterator[Any], trusted: bool) -> None:
+        self._stream = stream
+        self._budget = inf if trusted else MAX_VALUES
+        self._key_seconds = inf if trusted else _MAX_KEY_SECONDS
 
+    def take(self, count: int, depth: int) -> list[Any]:
+        if depth > MAX_DEPTH:
+            raise DataError(_TOO_DEEP)
+        values = [self._compound(item, depth) if type(item) is tuple else item for item in islice(self._stream, count)]
+        if len(values) != count:
+            raise DataError("malformed")
+        self._spend(count)
+        return values
 
-def _keyed(kind: type, parts: list[Any], deadline: float) -> Any:
-    keys = parts if kind is set else parts[::2]
+    def _compound(self, marker: tuple[_Kind, int], depth: int) -> Any:
+        kind, count = marker
+        self._spend(_COMPOUND_COST - 1)
+        parts = self.take(count, depth + 1)
+        value = kind.put_together(parts) if kind.put_together else self._keyed(kind.type, parts)
+        if kind.type is int:  # it may be written in decimal, which is slow, unless it is longer than an operand
+            self._spend(min(value.bit_length(), _MAX_OPERAND_BITS) // 8)
+        return value
 
-    def checked() -> Iterator[Any]:
+    def _keyed(self, kind: type, parts: list[Any]) -> Any:
+        keys: Iterable[Any] = parts if kind is set else parts[::2]
+        # A sender cannot make strings collide, since the host's hash of them is a secret.
+        if others := sum(type(key) is not str for key in keys):
+            self._spend(others * (_COMPOUND_COST - 1))
+            keys = self._timed(keys)
+        return set(keys) if kind is set else dict(zip(keys, parts[1::2], strict=True))
+
+    def _timed(self, keys: Iterable[Any]) -> Iterator[Any]:
+        """Yields the keys for as long as inserting them has not used up its CPU time."""
+        deadline = thread_time() + self._key_seconds
         for key in keys:
-            if type(key) is not str:  # the host's hash of a string is a secret
-                _check_key(key)
-                _check_clock(deadline)
+            if type(key) is str:
+                yield key
+                continue
+            _check_key(key)
             yield key
+            self._key_seconds = deadline - thread_time()
+            if self._key_seconds < 0:
+                raise DataError("too slow to decode")
 
-    return set(checked()) if kind is set else dict(zip(checked(), parts[1::2], strict=True))
-
-
-def _check_clock(deadline: float) -> None:
-    if thread_time() > deadline:
-        raise DataError("too slow to decode")
+    def _spend(self, cost: int) -> None:
+        self._budget -= cost
+        if self._budget < 0:
+            raise DataError(_TOO_COSTLY)

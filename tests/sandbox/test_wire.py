@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evalbot import Sandbox
 from evalbot.wire import data, frames
+from tests.sandbox.test_limits import forged_result
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
@@ -94,7 +96,7 @@ HOSTILE = {
     "a count with nothing behind it": (marker(list, 2**24 - 1), "malformed"),
     "too many values": (marker(list, 10**6) + b"\0" * 10**6, "malformed"),
     "too many bytes": (b"\0" * (5 << 20), "too large"),
-    "colliding keys": (marker(set, 60_000) + b"".join(data.encode(n * (2**61 - 1)) for n in range(60_000)), "too slow"),
+    "colliding keys": (marker(set, 16_000) + b"".join(data.encode(n * (2**61 - 1)) for n in range(16_000)), "too slow"),
     "a vast fraction": (marker(Fraction, 2) + data.encode(3**400_000) + data.encode(5**400_000), "too large"),
     "a fraction as text": (marker(Fraction, 2) + data.encode("1e999999999") + b"\xc0", "malformed"),
     "a decimal from a vast int": (marker(Decimal, 1) + data.encode(3**400_000), "malformed"),
@@ -116,3 +118,55 @@ def test_a_value_that_repeats_itself_is_refused_before_it_is_spelt_out():
     for each in value, ["x" * 10**6] * 10**5:
         with pytest.raises(data.DataError, match="too large"):
             data.encode(each)
+
+
+@pytest.mark.parametrize(
+    ("item", "cost"),
+    [
+        (1, 1),
+        ("é", 1),
+        ([], 10),
+        ({"a": 1}, 12),
+        ({1: 1}, 21),
+        ({1}, 20),
+        ("\ud800", 11),
+        (datetime.date.min, 13),
+        (Decimal(1), 11),
+        (1 << 13_999, 11 + 1750),
+        (Fraction(1 << 13_999, 3), 11 + 11 + 1750),
+    ],
+    ids=range(11),
+)
+def test_slow_items_count_for_more_coming_out(item, cost):
+    most = (data.MAX_VALUES - 10) // cost
+    assert data.decode(data.encode([item] * most)) == [item] * most
+    with pytest.raises(data.DataError, match="too large"):
+        data.decode(marker(list, most + 1) + data.encode(item) * (most + 1))
+
+
+def test_the_budget_is_for_results_and_host_calls_but_not_for_what_goes_in():
+    rows = [[]] * 100_000
+    with Sandbox(host={"echo": lambda value: value, "fetch": lambda: rows}, warm=False) as box:
+        assert box.evaluate("len(rows), len(fetch())", {"rows": rows}).data == (100_000, 100_000)
+        result = box.evaluate("[1 << 13999] * 2200")
+        assert (result.status, result.data) == ("ok", None)
+        assert "too large" in result.data_error
+        assert "too large" in box.evaluate("echo([[]] * 100_000)").error
+
+
+def test_a_time_zone_is_read_once(monkeypatch):
+    reads, zone = [], data.zoneinfo.ZoneInfo
+    encoded = marker(list, 100) + data.encode(zone("Asia/Thimphu")) * 100
+    monkeypatch.setattr(data.zoneinfo, "ZoneInfo", lambda name: reads.append(name) or zone(name))
+    assert data.decode(encoded) == [zone("Asia/Thimphu")] * 100
+    assert len(reads) <= 1
+
+
+def test_data_that_was_not_asked_for_is_not_decoded(monkeypatch):
+    code = forged_result(status="ok", value="forged", data=data.encode([1]))
+    decoded = []
+    monkeypatch.setattr(data, "decode", decoded.append)
+    with Sandbox(policy="kernel-only", warm=False) as box:
+        for wanted in False, True:
+            assert box.supervisor.run({"op": "evaluate", "code": code, "data": wanted}).value == "forged"
+            assert len(decoded) == wanted

@@ -64,9 +64,9 @@ class Api:
             return await streaming.stream(request, partial(self._line, self._visit(body.session), body.code), make_room)
         else:
             result = await self._line(self._visit(body.session), body.code, None)
-        text = await self._replies.spell(result, address)
+        reply = await self._replies.spell(result, address)
         make_room()
-        return web.json_response(text=text)
+        return web.Response(body=reply, content_type="application/json", charset="utf-8")
 
     async def _one_off(self, body: bodies.Evaluate, address: str) -> Result:
         self._count("evaluations from your address", address)

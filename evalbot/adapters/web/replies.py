@@ -1,8 +1,8 @@
 """A result can be many megabytes of JSON. Spelling it must not stall others, nor leaving it unread fill memory."""
 
 import asyncio
-import json
 
+import msgspec
 from aiohttp import web
 
 from evalbot import AsyncSandbox, Result
@@ -18,12 +18,14 @@ class Replies:
         self._box, self._turns = box, turns
         self._readers: Recent[str, list[asyncio.Transport]] = Recent()
 
-    async def spell(self, result: Result, address: str) -> str:
+    async def spell(self, result: Result, address: str) -> bytes:
+        def encode() -> bytes:
+            return msgspec.json.encode(result.to_json())  # `json` takes forty times as long over floats
+
         if not isinstance(result.data, list | tuple | set | dict):
-            return json.dumps(result.to_json())
-        # Unlike dumps, iterencode lets other threads run meanwhile.
+            return encode()
         async with self._turns.to_run(address, resuming=True):
-            return await self._box.call(lambda: "".join(json.JSONEncoder().iterencode(result.to_json())))
+            return await self._box.call(encode)
 
     def make_room(self, request: web.Request, address: str) -> None:
         """Call before replying. It drops the address's oldest connections while too much waits on them."""
