@@ -93,9 +93,23 @@ class AsyncSession:
 
     def __init__(self, box: AsyncSandbox, session: Session) -> None:
         self._box, self._session = box, session
+        self._one_line_at_a_time = asyncio.Lock()  # lines wait here, where cancelling one takes no time
 
     async def evaluate(self, code: str, *, stop: Stop | None = None, data: bool = True) -> Result:
-        return await self._box._call_until_cancelled(partial(self._session.evaluate, data=data), code, stop=stop)
+        """If cancelled, it ends only once the line has stopped, so that no output or prompt comes afterwards."""
+        stop = stop or Stop()
+        async with self._one_line_at_a_time:
+            line = asyncio.ensure_future(self._box.call(partial(self._session.evaluate, code, stop=stop, data=data)))
+            try:
+                return await asyncio.shield(line)
+            except asyncio.CancelledError:
+                stop.set()
+                await asyncio.gather(line, return_exceptions=True)
+                raise
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._session.memory_bytes
 
     async def complete(self, text: str) -> list[str]:
         return await self._box.call(self._session.complete, text)

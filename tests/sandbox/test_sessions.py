@@ -180,3 +180,18 @@ def test_idle_states_are_dropped(box):
     assert not state.closed
     box.supervisor.room.drop_idle(0)
     wait_until(state.process.has_ended)
+
+
+async def test_a_cancelled_line_has_stopped_when_its_task_ends():
+    printing = asyncio.Event()
+    async with AsyncSandbox(time_limit=60) as box, box.session(on_output=lambda _: printing.set()) as session:
+        await session.evaluate("x = b'a' * (20 << 20)")
+        running = asyncio.create_task(session.evaluate("print(); time.sleep(50)"))
+        waiting = asyncio.create_task(session.evaluate("x = b''"))
+        await printing.wait()
+        for task, still_running in (waiting, 1), (running, 0):
+            task.cancel()
+            await asyncio.wait([task])
+            assert task.cancelled()
+            assert box.stats().running == still_running
+        assert session.memory_bytes >= 20 << 20
