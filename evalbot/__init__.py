@@ -4,7 +4,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from evalbot.sandbox.api import Program, Sandbox, Stats, evaluate
     from evalbot.sandbox.asynchronous import AsyncProgram, AsyncSandbox, AsyncSession
-    from evalbot.sandbox.errors import CompileError, SandboxBusy, SandboxError
+    from evalbot.sandbox.errors import CompileError, SandboxBusy, SandboxError, SandboxUnsupported
     from evalbot.sandbox.result import Result
     from evalbot.sandbox.session import Session
     from evalbot.sandbox.stop import Stop
@@ -21,6 +21,7 @@ __all__ = [
     "Sandbox",
     "SandboxBusy",
     "SandboxError",
+    "SandboxUnsupported",
     "Session",
     "Stats",
     "Stop",

@@ -41,7 +41,7 @@ def run(config: Config) -> int:
         log.error("%s", error)
         return BAD_CONFIG
     except SandboxError as error:
-        log.error("no sandbox can be built here: %s (`evalbot doctor` says more)", error)
+        log.error("%s (`evalbot doctor` says more)", error)
         return NO_SANDBOX
 
 
@@ -59,6 +59,8 @@ async def _serve(config: Config) -> int:
         )
     async with AsyncExitStack() as resources:
         box = web_box = await _open_sandbox(config, resources)
+        if problem := (await box.call(box.sync.layers))["sessions and definitions"]:
+            log.warning("there will be no sessions or definitions: %s", problem)
         if config.web and (config.irc or config.telegram):
             # In one sandbox, web visitors could take every place to run, and all the room for channels' definitions.
             web_box = await _open_sandbox(config, resources)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from evalbot import AsyncSandbox, SandboxBusy, Stop
+from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
 from evalbot.chat import repair
 from evalbot.chat.actions import Action, Call, describe
 from evalbot.chat.answers import Answer, say
@@ -147,7 +147,7 @@ class Bot:
 def _perform(action: Action, call: Call) -> Answer:
     try:
         return action(call)
-    except DefinitionsError as error:
+    except (DefinitionsError, SandboxUnsupported) as error:
         return Answer(f"Refused: {error}")
     except SandboxBusy:
         return say("I have no room for more definitions just now. Please try again later.")

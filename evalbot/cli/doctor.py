@@ -2,50 +2,59 @@
 
 import errno
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
-from evalbot import Sandbox, SandboxError
-from evalbot.cli.flags import Command
+import msgspec
+
+from evalbot import Sandbox, SandboxError, config
+from evalbot.cli.flags import Command, Flag
 from evalbot.jail import ids
-from evalbot.kernel import landlock
 from evalbot.text import visible
 
 COMMAND = Command(
-    "evalbot doctor",
-    "Try each layer of the sandbox on this host. Exit status: 0 if code can be evaluated safely, 1 if not.",
-    [],
+    "evalbot doctor [--config FILE]",
+    "Build the sandbox that `evalbot run` would, and try each of its layers. "
+    "Exit status: 0 if code can be evaluated safely, 1 if not, 2 for a bad configuration.",
+    [Flag("config", "-c --config", "take the sandbox's settings from this file", value="FILE")],
 )
-_REQUIREMENTS = (
-    "evalbot needs Linux 5.13 or newer, libseccomp (Debian: apt install libseccomp2), "
-    "and Landlock or unprivileged user namespaces"
-)
-_NO_LANDLOCK = "add landlock to the kernel's lsm= boot parameter; in a container, update the runtime"
-_NO_NAMESPACES = (
-    "the host refuses them, as stock Docker and Ubuntu do. Guests still cannot read files, but can learn which exist. "
-    "To mend it, let this interpreter make user namespaces"
-)
+_LOOP_SECONDS = 0.5
 
 
 def main(arguments: list[str]) -> int:
-    if COMMAND.parse(arguments)[1]:
-        COMMAND.refuse("it takes no arguments")
+    flags, rest = COMMAND.parse(arguments)
+    if rest:
+        COMMAND.refuse(f"unexpected {rest[0]!r}; a configuration file goes after --config")
     try:
-        with Sandbox(policy="kernel-only", time_limit=1, memory_limit_mb=64, warm=False) as box:
-            safe = True
-            for name, probe in _PROBES.items():
-                safe &= _required(name, probe(box))
-            base = box.supervisor.base()
-            _optional("Landlock", None if landlock.version() else _NO_LANDLOCK)
-            _optional("namespaces, with an empty root", None if base.has_empty_root else _NO_NAMESPACES)
-            _optional("sessions and definitions", _kept_state_problem(box))
-        with Sandbox(warm=False) as box:
-            safe &= _required("the policy refuses `import os`", box.evaluate("import os").status == "rejected")
-    except SandboxError as error:
-        safe = _required(f"{visible(str(error))}\n         {_REQUIREMENTS}", False)
+        section = (config.Config() if flags["config"] is None else config.load(flags["config"])).sandbox
+    except config.ConfigError as error:
+        print(error, file=sys.stderr)
+        return 2
+    try:
+        safe = _examine(msgspec.to_builtins(section))
+    except (SandboxError, ValueError) as error:
+        safe = _required(visible(str(error), keep="\n"), False)
     _optional("`evalbot jail`", ids.problem())
     print("\nCode can be evaluated safely here." if safe else "\nCode cannot be evaluated safely here.")
     return 0 if safe else 1
+
+
+def _examine(settings: dict[str, Any]) -> bool:
+    with Sandbox(**settings) as box:
+        safe = _required("code runs in the jail", box.evaluate("6 * 7").value == "42")
+        if box.settings.policy != "kernel-only":
+            safe &= _required("the policy refuses `import ctypes`", box.evaluate("import ctypes").status == "rejected")
+        layers = box.layers()
+    # The same again without the policy, which would refuse the probes before the kernel could.
+    settings["policy"] = "kernel-only"
+    with Sandbox(**settings) as box:
+        for name, probe in _PROBES.items():
+            safe &= _required(name, probe(box))
+    for name, problem in layers.items():
+        _optional(name, problem)
+    return safe
 
 
 def _required(name: str, holds: bool) -> bool:
@@ -64,7 +73,7 @@ def _is_refused(box: Sandbox, code: str, *errors: int) -> bool:
 
 def _hides_files(box: Sandbox) -> bool:
     with tempfile.NamedTemporaryFile() as file:
-        return _is_refused(box, f"open({file.name!r})", errno.EACCES, errno.ENOENT)
+        return _is_refused(box, f"import io; io.open({file.name!r})", errno.EACCES, errno.ENOENT)
 
 
 def _hides_listeners(box: Sandbox) -> bool:
@@ -72,20 +81,19 @@ def _hides_listeners(box: Sandbox) -> bool:
         return _is_refused(box, f"import socket; socket.socket().connect({listener.getsockname()})")
 
 
-def _kept_state_problem(box: Sandbox) -> str | None:
-    try:
-        with box.session() as session:
-            session.evaluate("x = 6")
-            return session.evaluate("x * 7").error
-    except SandboxError as error:
-        return str(error)
+def _limits_memory(box: Sandbox) -> bool:
+    return box.evaluate(f"b'x' * {box.settings.memory_limit + 2**20}").status == "memory"
+
+
+def _ends_loops(box: Sandbox) -> bool:
+    loop = {"op": "evaluate", "code": "while True: pass"}
+    return box.supervisor.run(loop, time_limit=_LOOP_SECONDS).status == "timeout"
 
 
 _PROBES: dict[str, Callable[[Sandbox], bool]] = {
-    "code runs in the jail": lambda box: box.evaluate("6 * 7").value == "42",
     "seccomp refuses a fork": lambda box: _is_refused(box, "import os; os.fork() or os._exit(0)"),
     "seccomp refuses the network": _hides_listeners,
     "the host's files cannot be read": _hides_files,
-    "the memory limit holds": lambda box: box.evaluate("bytes(128 << 20)").status == "memory",
-    "the watchdog ends an endless loop": lambda box: box.evaluate("while True: pass").status == "timeout",
+    "the memory limit holds": _limits_memory,
+    "the watchdog ends an endless loop": _ends_loops,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalbot.definitions.format import as_names
@@ -85,6 +84,7 @@ class _Loader:
         self._suspect: tuple[int, Result] | None = None  # guilty once the entries before it have loaded without it
         self._last_crash = -1
         self._has_failed = False
+        self._spent = 0.0  # seconds, on failed batches too
 
     def replace_state(self, state: State | None) -> None:
         if self.state is not None and self.state is not self._borrowed:
@@ -93,8 +93,6 @@ class _Loader:
 
     def run(self) -> Result | None:
         """Returns the failure of the load as a whole, if any."""
-        # Twice what definitions were allowed to add up to, since the machine may be busier now.
-        deadline = time.monotonic() + 2 * self._rules.load_seconds
         while self._next < len(self._entries):
             entry = self._entries[self._next]
             if self._suspect and self._suspect[0] == self._next:
@@ -102,7 +100,7 @@ class _Loader:
                 self._suspect, self._width = None, min(CAUTIOUS_WIDTH, self._widest)
             elif fault := _fault(entry):
                 failure = self._skip(Result("rejected", error=fault))
-            elif time.monotonic() > deadline:
+            elif self._spent > 2 * self._rules.load_seconds:  # twice, since the machine may be busier now
                 self.seconds = float("inf")
                 late = f"loading the definitions took more than {2 * self._rules.load_seconds:g} s"
                 failure = self._skip(Result("timeout", error=late))
@@ -145,6 +143,7 @@ class _Loader:
             "names": rules.chat,  # pyeval has no use for them, and structured answers cost it slow imports
         }
         result, state = rules.supervisor.advance(request, self.state, evictable=rules.chat, time_limit=limit)
+        self._spent += result.seconds
         if state is None:
             self._has_failed = True
             return self._blame(batch, result) if progress else None

@@ -18,13 +18,14 @@ import select
 
 from evalbot.guest import libraries, loop
 from evalbot.guest.link import Link
-from evalbot.kernel import empty_root, guest_rules, landlock, libc, privileges, processes, seccomp
+from evalbot.kernel import empty_root, guest_rules, hosts, landlock, libc, privileges, processes, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _SOCKET = 3
+_BLOCK_BYTES = 4 << 20
 _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
 
 
@@ -33,37 +34,40 @@ def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
     try:
         start(link, settings, readable)
     except Exception as error:
-        link.send("unfit", str(error) if isinstance(error, OSError) else repr(error))
+        link.send("unfit", hosts.explain(error) if isinstance(error, OSError) else repr(error))
     finally:
         os._exit(1)
 
 
 def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
+    if reason := hosts.unsupported():
+        raise OSError(reason)
     libc.close_range(_SOCKET + 1)
     supervisor = processes.open_pidfd(os.getppid())
-    all_processes = os.open("/proc", os.O_PATH)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     os.chdir("/")
     base_filter, filters = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE), loop.Filters()
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
-    has_empty_root = empty_root.enter(readable)
-    has_landlock = landlock.version()
-    if not (has_empty_root or has_landlock):
-        raise OSError("files cannot be confined: this host offers neither Landlock nor unprivileged namespaces")
+    refusal = empty_root.refusal(readable)
+    no_namespaces, no_landlock = refusal and hosts.without_namespaces(refusal), landlock.problem()
+    if no_namespaces and no_landlock:
+        raise OSError(f"hiding files needs Landlock or namespaces. But {no_landlock}. And {no_namespaces}")
+    all_processes = os.open("/proc", os.O_PATH) if no_namespaces else empty_root.enter(readable)
     leave_root(readable)
     privileges.drop()
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     if base := os.fork():
-        keep(base, supervisor, has_empty_root)
+        keep(base, supervisor, not no_namespaces)
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
     own_size = os.open("self/statm", os.O_RDONLY, dir_fd=all_processes)
     os.close(all_processes)
     os.close(supervisor)
-    if has_landlock:
+    if not no_landlock:
         landlock.allow_only_reading(readable)
     base_filter.load()
+    check_walls()
 
     room_to_load = processes.address_space(own_size) + _LOADING_BYTES + settings["memory_limit"]
     privileges.limit(resource.RLIMIT_AS, room_to_load)
@@ -78,9 +82,38 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
     if any(map(is_open, range(_SOCKET + 1, 64))):
         link.send("refused", "the prelude or a module left a file or socket open, which every evaluation would share")
         return
+    size -= reserved_memory(size, settings["memory_limit"])
     privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
-    link.send("ready", has_empty_root, size)
+    link.send("ready", no_namespaces, no_landlock, size)
     loop.serve(link, interpreter, filters, settings)
+
+
+def check_walls() -> None:
+    """A kernel, or something in its place, may accept a wall and not enforce it."""
+    for wall, breach in ("seccomp", os.pipe), ("the wall round files", lambda: open("/proc/self/status", "rb")):  # noqa: SIM115
+        try:
+            breach()
+        except (PermissionError, FileNotFoundError):
+            continue
+        raise OSError(f"this host accepts {wall}, but does not enforce it")
+
+
+def reserved_memory(size: int, limit: int) -> int:
+    """What can be allocated without growing past `size`. It counts towards the limit, as RLIMIT_AS cannot see it."""
+    usual = resource.getrlimit(resource.RLIMIT_AS)
+    blocks: list[bytes] = []
+    resource.setrlimit(resource.RLIMIT_AS, (size, usual[1]))
+    try:
+        while len(blocks) * _BLOCK_BYTES <= limit:
+            blocks.append(bytes(_BLOCK_BYTES))
+    except MemoryError:
+        return len(blocks) * _BLOCK_BYTES
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+    raise OSError(
+        f"the memory limit ({limit / 2**20:g} MB) would not hold: this Python has reserved more than that already, "
+        "or the host ignores RLIMIT_AS. Raise the limit, or use a standard build of Python"
+    )
 
 
 def is_open(descriptor: int) -> bool:

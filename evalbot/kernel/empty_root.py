@@ -6,23 +6,34 @@ from evalbot.kernel import namespaces, privileges
 from evalbot.kernel.namespaces import MS_NODEV, MS_NOSUID, MS_RDONLY
 
 _KINDS = namespaces.MOUNT | namespaces.PID | namespaces.NETWORK | namespaces.IPC | namespaces.HOST_NAME
+_WORKS = b"+"
 _SCAFFOLD = "/dev"  # any folder that always exists: mounting over it leaves no file on the host
 
 
-def enter(paths: list[str]) -> bool:
-    """False if the host refuses, at whichever step: Ubuntu grants a user namespace, and then nothing in it."""
+def refusal(paths: list[str]) -> str | None:
+    """The step at which the host would refuse `enter`, found in a throw-away fork.
+
+    There is no way back from a half-built namespace: Ubuntu grants one, and then confines whoever is in it.
+    """
+    reading, writing = os.pipe()
+    if (trial := os.fork()) == 0:
+        try:
+            os.open("self/statm", os.O_RDONLY, dir_fd=enter(paths))  # as the base state will
+            os.write(writing, _WORKS)
+        except OSError as error:
+            os.write(writing, str(error.strerror).encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    report = os.read(reading, 4096)
+    os.close(reading)
+    os.waitpid(trial, 0)
+    return None if report == _WORKS else report.decode() or "the attempt was killed"
+
+
+def enter(paths: list[str]) -> int:
+    """Returns a descriptor of /proc, which is out of sight from then on."""
     mask = os.umask(0o022)
-    try:
-        _build(paths)
-    except OSError:
-        return False
-    finally:
-        os.umask(mask)
-    namespaces.restrict_mounts("/", MS_RDONLY | MS_NOSUID | MS_NODEV)
-    return True
-
-
-def _build(paths: list[str]) -> None:
     if privileges.held(privileges.CAP_SYS_ADMIN):
         namespaces.unshare(_KINDS)
     else:
@@ -31,13 +42,14 @@ def _build(paths: list[str]) -> None:
         namespaces.map_own_ids(uid, gid, inside=privileges.NOBODY)
     namespaces.set_host_name("evalbot")
     namespaces.make_mounts_private()
+    processes = os.open("/proc", os.O_PATH)
     outermost = [path for path in paths if not any(path.startswith(f"{other}/") for other in paths)]
     places = {path: os.open(path, os.O_PATH) for path in outermost}
-    try:
-        namespaces.mount("tmpfs", _SCAFFOLD, "tmpfs", options="mode=755")
-        for path, place in places.items():
-            namespaces.bind(place, _SCAFFOLD + path)
-    finally:
-        for place in places.values():
-            os.close(place)
+    namespaces.mount("tmpfs", _SCAFFOLD, "tmpfs", options="mode=755")
+    for path, place in places.items():
+        namespaces.bind(place, _SCAFFOLD + path)
+        os.close(place)
     namespaces.pivot_root(_SCAFFOLD)
+    namespaces.restrict_mounts("/", MS_RDONLY | MS_NOSUID | MS_NODEV)
+    os.umask(mask)
+    return processes

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from evalbot.kernel import libc
+from evalbot.kernel import hosts, libc
 
 # These calls have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -18,9 +18,22 @@ _FILE_RIGHTS_BY_VERSION = (0, 13, 14, 15, 15, 16)
 def version() -> int:
     """The kernel's Landlock version, or 0 where it is missing or turned off."""
     try:
-        return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
+        return _ask_version()
     except OSError:
         return 0
+
+
+def problem() -> str | None:
+    """Why there is no Landlock here, and the remedy."""
+    try:
+        _ask_version()
+    except OSError as error:
+        return hosts.without_landlock(error.errno)
+    return None
+
+
+def _ask_version() -> int:
+    return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
 
 
 def allow_only_reading(paths: list[str]) -> None:

@@ -66,16 +66,21 @@ def _is_member(pid: int, session: int, group: int | None) -> bool:
         return False
 
 
+def members(session: int, group: int | None = None) -> set[int]:
+    everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return {pid for pid in everyone if _is_member(pid, session, group)}
+
+
+def signal_member(pid: int, session: int, signal: int = SIGKILL) -> None:
+    if (pidfd := open_member(pid, session)) is not None:
+        send(pidfd, signal)
+        os.close(pidfd)
+
+
 def kill_members(session: int, group: int | None = None, sparing: set[int] | None = None) -> None:
     """Kill every other process in a session (and group), until a search finds none that is new."""
     killed = {os.getpid(), *(sparing or ())}
-    while True:
-        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
-        found = {pid for pid in everyone if _is_member(pid, session, group)} - killed
-        if not found:
-            return
+    while found := members(session, group) - killed:
         for pid in found:
-            if (pidfd := open_member(pid, session, group)) is not None:
-                send(pidfd)
-                os.close(pidfd)
+            signal_member(pid, session)
         killed |= found

@@ -55,7 +55,7 @@ class Filter:
     """
 
     def __init__(self, default: int, rules: list[Rule]) -> None:
-        library = ctypes.CDLL("libseccomp.so.2")
+        library = _libseccomp()
         library.seccomp_init.restype = ctypes.c_void_p
         context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(default)))
         for action, names, *conditions in rules:
@@ -63,7 +63,7 @@ class Filter:
             for name in names.split():
                 number = library.seccomp_syscall_resolve_name(name.encode())
                 if number == -1:
-                    raise OSError(f"libseccomp does not know the call {name}")
+                    raise OSError(f"libseccomp is too old to know the call {name}. Upgrade it")
                 if number >= 0:  # other negative numbers are calls that this architecture lacks
                     _check(library.seccomp_rule_add_array(context, ctypes.c_uint32(action), number, len(array), array))
         reading, writing = os.pipe()  # a file would be cut short by the caller's limit on file sizes
@@ -76,6 +76,18 @@ class Filter:
         number = library.seccomp_syscall_resolve_name(b"seccomp")
         flags = _NEW_LISTENER if any(rule[0] == ASK_SUPERVISOR for rule in rules) else 0
         self.load = libc.Call("syscall", number, _SET_MODE_FILTER, flags, program, label="seccomp")
+
+
+def _libseccomp() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libseccomp.so.2")
+    except OSError:
+        raise OSError("libseccomp is missing. Install it (Debian: apt install libseccomp2)") from None
+    library.seccomp_version.restype = ctypes.POINTER(ctypes.c_uint)
+    major, minor = library.seccomp_version()[:2]
+    if (major, minor) < (2, 5):  # the first with user notification
+        raise OSError(f"libseccomp {major}.{minor} is too old. Upgrade it to 2.5 or newer")
+    return library
 
 
 def _check(result: int) -> None:

@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self
 
-from evalbot.sandbox.errors import CompileError
+from evalbot.sandbox.errors import CompileError, SandboxUnsupported
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.session import Session
 from evalbot.sandbox.settings import Settings
@@ -80,7 +80,21 @@ class Sandbox:
         """`on_input(prompt)` answers input(), or raises EOFError. `on_output(text)` gets output as it is printed."""
         return Session(self.supervisor, on_input, on_output)
 
+    def layers(self) -> dict[str, str | None]:
+        """The layers that a host may lack. Each has the reason and the remedy if this one does, or else None."""
+        base, no_states = self.supervisor.base(), None
+        try:
+            base.take(keepable=True).kill()
+        except SandboxUnsupported as error:
+            no_states = error.args[0]
+        return {
+            "Landlock": base.without_landlock,
+            "namespaces": base.without_namespaces,
+            "sessions and definitions": no_states,
+        }
+
     def stats(self) -> Stats:
+        self.supervisor.notice_fork()
         turns, room = self.supervisor.turns, self.supervisor.room
         return Stats(turns.running, len(turns.waiting), len(room.sizes), room.bytes)
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import _signal
 import _socket
 import os
-from time import monotonic
 
 from evalbot.kernel import processes
 from evalbot.sandbox import launch
-from evalbot.sandbox.errors import SandboxError
+from evalbot.sandbox.errors import SandboxBusy, SandboxError
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
 from evalbot.sandbox.state import State
+from evalbot.sandbox.timer import Timer
 from evalbot.wire import frames
 
 TYPE_CHECKING = False
@@ -19,25 +20,26 @@ if TYPE_CHECKING:
     from evalbot.sandbox.handles import Socket
     from evalbot.sandbox.settings import Settings
 
+_EXIT_SECONDS = 5
+
 
 class BaseState(State):
     """Its `process` is the keeper, which lives exactly as long as the base state and shares its socket."""
 
-    patience = 5
     spares_wanted = 2  # one to answer the next caller while another is being forked
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
         pid, socket = keeper or launch.spawn(settings)
         super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
         try:
-            self.has_empty_root, self.base_size = self._await_ready()
+            self.without_namespaces, self.without_landlock, self.base_size = self._await_ready()
         except BaseException:
             self.close()
             raise
 
-    def _await_ready(self) -> tuple[bool, int]:
+    def _await_ready(self) -> tuple[str | None, str | None, int]:
         try:
-            kind, *details = self.process.receive(monotonic() + LONGEST_LOAD_SECONDS, 1 << 20, lambda output: None)
+            kind, *details = self.process.receive(Timer(LONGEST_LOAD_SECONDS), 1 << 20, lambda output: None)
         except (Ended, frames.ProtocolError):
             raise SandboxError("the sandbox's interpreter ended while it was starting") from None
         except TimeoutError:
@@ -46,14 +48,25 @@ class BaseState(State):
             raise ValueError(details[0])
         if kind != "ready":
             raise SandboxError(f"no sandbox can be built: {details[0]}")
-        has_empty_root, size = details
-        return has_empty_root, size
+        without_namespaces, without_landlock, size = details
+        return without_namespaces, without_landlock, size
 
     def take(self, *, keepable: bool = False) -> Process:
         return self.fork(frames.KEEPABLE) if keepable else super().take()  # the spares can never fork
 
     def fork(self, order: int) -> Process:
         return self._fork(order)
+
+    def _timer(self) -> Timer:
+        return Timer(LONGEST_LOAD_SECONDS)
+
+    def _wake(self) -> None:
+        for pid in processes.members(self.session, group=self.session):
+            processes.signal_member(pid, self.session, _signal.SIGCONT)
+
+    def _too_slow(self) -> SandboxError:
+        """It has run no user code, so while it lives it will answer. Rebuilding it would lose every session."""
+        return SandboxBusy("the host is too busy to start a process")
 
     def close(self) -> None:
         """End every process of the sandbox, and wait until they are gone."""
@@ -62,7 +75,7 @@ class BaseState(State):
         self.process.socket.shutdown(_socket.SHUT_RDWR)
         self.process.thaw()
         try:
-            finished = processes.has_ended(self.process.pidfd, self.patience)
+            finished = processes.has_ended(self.process.pidfd, _EXIT_SECONDS)
             # Until the keeper is reaped, its id cannot pass to another session.
             end = os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
             if not (finished and end and end.si_code == os.CLD_EXITED):

@@ -7,6 +7,7 @@ from time import monotonic, thread_time
 
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
+from evalbot.sandbox.timer import Timer
 from evalbot.wire import frames
 
 TYPE_CHECKING = False
@@ -48,7 +49,7 @@ class Conversation:
         self._shown = 0
         self._images: list[bytes] = []
         self.host_calls = 0
-        self._started = monotonic()
+        self._timer = Timer(self._time_limit)
         self.finished = False  # the child answered by itself, and can be asked again
 
     def hold(self, request: dict[str, Any], *, already_sent: bool = False) -> Result:
@@ -73,7 +74,8 @@ class Conversation:
             result.truncated |= result.status == "output_limit"
             if result.type == "NoneType" and result.value == "None":
                 result.value = None
-        result.seconds = monotonic() - self._started
+        self._timer.expired()
+        result.seconds = self._time_limit - self._timer.left
         return result
 
     def _converse(self, request: dict[str, Any], already_sent: bool) -> Result:
@@ -84,12 +86,12 @@ class Conversation:
             child.thaw()
         max_bytes = _MAX_PAYLOAD_BYTES + 16 * self._max_text
         while True:
-            kind, *details = child.receive(self._started + self._time_limit, max_bytes, self._take_output)
+            kind, *details = child.receive(self._timer, max_bytes, self._take_output)
             if kind == "result":
                 return self._read_result(details, request)
             if kind == "image":
                 self._take_image(*details)
-            elif monotonic() > self._started + self._time_limit:
+            elif self._timer.expired():
                 raise TimeoutError
             elif kind == "output":
                 self._take_output(*details)
@@ -115,6 +117,7 @@ class Conversation:
             text, used = codecs.utf_8_decode(self._output[self._shown :], "replace", False)
             self._shown += used
             self._on_output(text)
+            self._timer.expired(was_polling=False)
         if len(chunk) > room:
             raise Verdict("output_limit", f"output limit exceeded ({self._settings.output_limit:,} bytes)")
 
@@ -130,11 +133,13 @@ class Conversation:
     def _answer_input(self, prompt: str) -> str | None:
         if not self._ask:
             return None
-        asked = monotonic() - thread_time()  # only waiting is refunded, or asking in a loop would stretch the limit
+        self._timer.expired()
+        worked = thread_time()
         try:
             return self._ask(self._child, prompt[: self._settings.output_limit])
         finally:
-            self._started += monotonic() - thread_time() - asked
+            self._timer.left -= thread_time() - worked  # or asking in a loop would stretch the limit
+            self._timer.skip()
 
     def _answer_call(self, name: str, arguments: bytes) -> bytes | str:
         from evalbot.sandbox import callbacks
@@ -142,9 +147,9 @@ class Conversation:
         self.host_calls += 1
         if self.host_calls > self._settings.max_host_calls:
             raise Verdict("rejected", f"host call limit exceeded ({self._settings.max_host_calls:,} calls)")
-        deadline = self._started + self._time_limit
+        deadline = monotonic() + self._timer.left
         answer = callbacks.call_host(self._settings.host, name, arguments, self._stop, deadline)
-        if monotonic() > deadline:
+        if self._timer.expired(was_polling=False):
             raise TimeoutError
         return answer
 

@@ -15,6 +15,13 @@ class SandboxBusy(SandboxError):
     """There is no room for another kept state, or the host has none for another process."""
 
 
+class SandboxUnsupported(SandboxError):
+    """This host can evaluate, but cannot keep a state. The text is fit to show to anyone."""
+
+    def __str__(self) -> str:
+        return f"sessions and definitions need seccomp user notification, and {self.args[0]}"
+
+
 class StateLost(SandboxError):
     """A state is closed, evicted or dead. No code ran, so it is safe to rebuild it and try again."""
 

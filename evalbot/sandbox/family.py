@@ -23,10 +23,11 @@ class Family:
         self._session, self._group = session, group
         self._answering = threading.Lock()
         self._may_fork: int | None = None
+        self.has_refused = False  # since the last fork was allowed
 
     def allow_one_fork(self, pid: int | None) -> None:
         with self._answering:
-            self._may_fork = pid
+            self._may_fork, self.has_refused = pid, False
 
     def answer_fork(self) -> None:
         with self._answering:
@@ -34,6 +35,7 @@ class Family:
 
     def _spend_leave(self, pid: int) -> bool:
         if pid != self._may_fork:
+            self.has_refused = True
             return False
         self._may_fork = None
         return True
@@ -41,5 +43,11 @@ class Family:
     def kill_strays(self) -> None:
         """After a fork that brought no greeting: end every process in the group that the supervisor does not know."""
         self.allow_one_fork(None)
-        known = {member.pid for member in self.members if not member.has_ended()}
-        processes.kill_members(self._session, self._group, sparing=known)
+        processes.kill_members(self._session, self._group, sparing=self._known())
+
+    def strangers(self) -> set[int]:
+        """The processes that have not greeted yet."""
+        return processes.members(self._session, self._group) - self._known()
+
+    def _known(self) -> set[int]:
+        return {member.pid for member in self.members if not member.has_ended()}

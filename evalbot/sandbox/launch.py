@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # a stored definition must see its sets in the same order after a restart
     "PYTHONUTF8": "1",
     "LD_BIND_NOW": "1",  # or each child would look up the same symbols again
+    "MIMALLOC_ARENA_RESERVE": "0",  # a free-threaded Python would reserve a gigabyte, which no limit could then bound
     "LC_ALL": "C",
     "TZ": "UTC",
     "OPENBLAS_NUM_THREADS": "1",

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from evalbot.sandbox.family import Family
+    from evalbot.sandbox.timer import Timer
 
 _CHUNK = 65536
 _SPIN_SECONDS = 0.0005
-_NUDGE_SECONDS = 0.25
 
 
 class Ended(Exception):
@@ -59,28 +59,28 @@ class Process:
             raise Ended from None
 
     def send(self, message: Any) -> None:
-        """What does not fit at once is sent by receive(), against its deadline: a guest need not read."""
+        """What does not fit at once is sent by receive(), against its timer: a guest need not read."""
         if self._unsent:
             raise frames.ProtocolError("it went on without reading what it was sent")
         self._send_some(frames.frame(marshal.dumps(message)))
 
-    def receive(self, deadline: float, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:
+    def receive(self, timer: Timer, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:
         """The next message, after all output that came before it. Raises TimeoutError, Ended or ProtocolError."""
         self._late = False
         while len(self._received) < (size := frames.frame_size(self._received)):
             if size > max_bytes:
                 raise frames.ProtocolError("a message that is too long")
-            self._wait(deadline, on_output)
+            self._wait(timer, on_output)
         body = self._received[frames.HEADER_BYTES : size]
         del self._received[:size]
         if self._events.poll(0):
             self.drain_output(on_output)
         return frames.unpack_outward(body)
 
-    def receive_byte(self, deadline: float) -> bytes:
+    def receive_byte(self, timer: Timer) -> bytes:
         self._late = False
         while not self._received:
-            self._wait(deadline, lambda output: None)
+            self._wait(timer, lambda output: None)
         return bytes([self._received.pop(0)])
 
     def drain_output(self, on_output: Callable[[bytes], None]) -> None:
@@ -92,12 +92,11 @@ class Process:
             self._events.unregister(self.output)
             self.output = None
 
-    def _wait(self, deadline: float, on_output: Callable[[bytes], None]) -> None:
+    def _wait(self, timer: Timer, on_output: Callable[[bytes], None]) -> None:
         if self._late:
             raise TimeoutError
-        remaining = deadline - monotonic()
-        self._late = remaining <= 0  # one last look: the reply was in time if it is the supervisor that is late
-        ready = dict(self._spin() or self._events.poll(min(max(remaining, 0), _NUDGE_SECONDS) * 1000))
+        self._late = timer.expired()  # one last look: the reply was in time if it is the supervisor that is late
+        ready = dict(self._spin() or self._events.poll(timer.sleep_ms()))
         if not ready:
             self.thaw()  # if something outside has stopped it, its code must not be blamed for a timeout
         if self.output in ready:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from functools import partial
@@ -35,7 +36,7 @@ class Session:
         """It starts from `state`, which it then owns, or else from the base state."""
         self._supervisor, self._on_output = supervisor, on_output
         self._on_input = on_input and partial(on_input)  # its own object, since the supervisor keeps accounts by it
-        self._one_line_at_a_time = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
         self._closing = Stop()
         self._state: State | None = None
         self._close_state: Callable[[], object] = lambda: None
@@ -44,7 +45,7 @@ class Session:
     def evaluate(self, code: str, *, stop: Stop | None = None, data: bool = True) -> Result:
         """`data=False` saves sending the value itself to a caller that only shows it."""
         stop = stop or Stop()
-        with self._one_line_at_a_time:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._closing.is_set():
                 raise SandboxError("the session is closed")
             self._closing.watch(stop.set)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import _signal
 import _socket
 import os
 import select
 import struct
 import threading
 from collections import deque
-from time import monotonic
 
-from evalbot.kernel import processes
-from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
+from evalbot.kernel import hosts, processes
+from evalbot.sandbox.errors import SandboxBusy, SandboxError, SandboxUnsupported, StateLost
 from evalbot.sandbox.handles import Descriptor, Socket, socket_pair
 from evalbot.sandbox.process import Ended, Process
+from evalbot.sandbox.timer import OwnTimer, Timer
 from evalbot.wire import frames
 
 TYPE_CHECKING = False
@@ -21,14 +22,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _CREDENTIALS = struct.Struct("iII")
-_NO_LISTENER = (
-    "sessions and definitions need seccomp user notification, which this host does not offer "
-    "(its container may hold the one listener that is permitted); plain evaluation still works"
-)
+_ANSWER_SECONDS = 2  # of a kept state's own time. A fork takes a millisecond
+_FORK_ATTEMPTS = 3
 
 
 class State:
-    patience = 2  # seconds; a fork takes a millisecond, and this much is for a host that is badly overloaded
     spares_wanted = 1
 
     def __init__(self, process: Process, session: int, base_size: int) -> None:
@@ -56,7 +54,7 @@ class State:
         """Fork ahead. The child's rehearsal is also the proof that this state still works."""
         child = self.fork(frames.REHEARSE | frames.THOROUGHLY * thoroughly)
         try:
-            if child.receive_byte(monotonic() + self.patience) != frames.YES:
+            if child.receive_byte(OwnTimer(_ANSWER_SECONDS, lambda: [child.pid])) != frames.YES:
                 raise Ended
         except BaseException as error:
             child.kill()
@@ -74,22 +72,28 @@ class State:
         family = self.process.family
         assert family
         with family.forking:
-            try:
-                family.allow_one_fork(self.process.pid)
-                self.process.thaw()
-                child = self._fork(order)
-            except BaseException:
-                self.process.freeze()
-                family.kill_strays()
-                raise
-            self.process.freeze()
-        return child
+            attempts = _FORK_ATTEMPTS
+            while True:
+                try:
+                    family.allow_one_fork(self.process.pid)
+                    self.process.thaw()
+                    child = self._fork(order)
+                except BaseException as error:
+                    # A signal, as when the host is paused, makes the state ask again for a fork that was allowed.
+                    interrupted = isinstance(error, SandboxBusy) and family.has_refused
+                    self.process.freeze()
+                    family.kill_strays()
+                    if not (interrupted and (attempts := attempts - 1)):
+                        raise
+                else:
+                    self.process.freeze()
+                    return child
 
     def _fork(self, order: int) -> Process:
         family = self.process.family
         elders = {self.process.pid, *(member.pid for member in (family.members if family else ()))}
         socket, output = self._send_order(order)
-        self._await_greeting(socket)
+        self._await(socket, select.POLLIN)
         # The kernel, not the guest, says which process greets. Only the base state's children can attach a descriptor.
         greeting, attached, _, _ = socket.recvmsg(1, 64, _socket.MSG_CMSG_CLOEXEC)
         parts = {kind: content for _, kind, content in attached}
@@ -102,8 +106,10 @@ class State:
         if order & frames.KEEPABLE:
             from evalbot.sandbox.family import Family
 
+            if greeting == frames.NO:
+                raise SandboxUnsupported(hosts.without_listener())
             if listener is None:
-                raise SandboxError(_NO_LISTENER if greeting == frames.NO else "out of file descriptors")
+                raise SandboxError("out of file descriptors")
             family = Family(listener, self.session, group=pid)
         pidfd = None if pid in elders else processes.open_member(pid, self.session)
         if pidfd is None:
@@ -120,23 +126,47 @@ class State:
         os.set_blocking(output, False)
         os.fchmod(output, 0)  # or, without namespaces, another guest could open it through /proc
         rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("ii", theirs, their_output))
-        try:
-            self.process.socket.sendmsg([bytes([order])], [rights], _socket.MSG_NOSIGNAL)
-        except (ConnectionError, BlockingIOError):
-            raise StateLost("the state has ended") from None
-        return ours, output
+        while True:
+            try:
+                self.process.socket.sendmsg([bytes([order])], [rights], _socket.MSG_NOSIGNAL)
+                return ours, output
+            except BlockingIOError:  # it has yet to read the orders before this one
+                self._await(self.process.socket, select.POLLOUT)
+            except ConnectionError:
+                raise StateLost("the state has ended") from None
 
-    def _await_greeting(self, socket: Socket) -> None:
+    def _await(self, socket: Socket, event: int) -> None:
         family = self.process.family
         events = select.poll()
-        for descriptor in socket.fileno(), self.process.pidfd, family.listener if family else None:
-            if descriptor is not None:
-                events.register(descriptor, select.POLLIN)
-        deadline = monotonic() + self.patience
-        while socket.fileno() not in (ready := dict(events.poll(max(deadline - monotonic(), 0) * 1000))):
-            if not family or self.process.pidfd in ready or monotonic() > deadline:
-                raise StateLost("the state does not answer")
-            family.answer_fork()
+        events.register(socket, event)
+        events.register(self.process.pidfd, select.POLLIN)
+        if family:
+            events.register(family.listener, select.POLLIN)
+        timer = self._timer()
+        while socket.fileno() not in (ready := dict(events.poll(timer.sleep_ms()))):
+            if self.process.pidfd in ready:
+                raise StateLost("the state has ended")
+            if timer.expired():
+                raise self._too_slow()
+            if family and ready:
+                family.answer_fork()
+            else:
+                self._wake()
+
+    def _forking(self) -> set[int]:
+        assert self.process.family
+        return {self.process.pid, *self.process.family.strangers()}
+
+    def _timer(self) -> Timer:
+        return OwnTimer(_ANSWER_SECONDS, self._forking)
+
+    def _wake(self) -> None:
+        """In case something outside has stopped it."""
+        for pid in self._forking():
+            processes.signal_member(pid, self.session, _signal.SIGCONT)
+
+    def _too_slow(self) -> SandboxError:
+        return StateLost("the state does not answer")
 
     def growth(self) -> int:
         """The memory that it and its spare child hold beyond the base state's."""

@@ -6,6 +6,7 @@ import os
 import threading
 from functools import partial
 
+from evalbot.kernel import hosts
 from evalbot.sandbox.base import BaseState
 from evalbot.sandbox.conversation import STOPPED, Conversation, Verdict
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
@@ -48,13 +49,15 @@ class Supervisor:
         self.turns = Turns(self.settings.max_running)
         self.room = Room(self.settings.max_states, self.settings.state_memory_mb * 2**20)
         self._chores: Chores | None = None
-        if self.settings.warm:
-            from evalbot.sandbox.chores import Chores
 
-            self._chores = Chores(self.room, self.turns)
+    def notice_fork(self) -> None:
+        """If the application has forked, the processes and threads are its parent's."""
+        if self._owner != os.getpid():
+            self._start_afresh()
 
     def base(self) -> BaseState:
         """The base state, built if there is none or it has died."""
+        self.notice_fork()
         with self._building:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
@@ -63,7 +66,11 @@ class Supervisor:
                 try:
                     self._base = BaseState(self.settings, keeper)
                 except OSError as error:
-                    raise SandboxError(f"no sandbox can be built: {error}") from error
+                    raise SandboxError(f"no sandbox can be built: {hosts.explain(error)}") from error
+                if self.settings.warm and not self._chores:
+                    from evalbot.sandbox.chores import Chores
+
+                    self._chores = Chores(self.room, self.turns)
                 self._fork_ahead(self._base)
             return self._base
 
@@ -94,6 +101,8 @@ class Supervisor:
         stop = stop or Stop()
         ask = on_input and partial(self._ask, on_input, stop, state)
         with _Turn(self, stop):
+            if stop.is_set():
+                return Result("error", error=STOPPED), None
             parent, child = self._take(state, keepable=bool(keep))
             kept = None
             try:
@@ -116,6 +125,8 @@ class Supervisor:
         results: list[Result] = []
         while len(results) < len(rows) and not stop.is_set():
             with _Turn(self, stop):
+                if stop.is_set():
+                    break
                 parent, child = self._take(None, keepable=False)
                 try:
                     answer_rows(child, self.settings, stop, request, rows, results)
@@ -207,13 +218,13 @@ class Supervisor:
             self._chores.top_up(state, killed)
 
     def close(self) -> None:
+        self.notice_fork()
         with self._building:
             self._closed = True
-        if self._owner == os.getpid():
-            if self._base:
-                self._base.close()
-            if self._chores:
-                self._chores.close()
+        if self._base:
+            self._base.close()
+        if self._chores:
+            self._chores.close()
         self._base = None
 
 
@@ -221,8 +232,7 @@ class _Turn:
     """A thread's turn to run. A host function that evaluates in its turn would wait for itself, so it shares it."""
 
     def __init__(self, supervisor: Supervisor, stop: Stop) -> None:
-        if supervisor._owner != os.getpid():  # the application has forked, and the processes are its parent's
-            supervisor._start_afresh()
+        supervisor.notice_fork()
         self._turns, self._in_turn, self._stop = supervisor.turns, supervisor._in_turn, stop
         self._thread = threading.get_ident()
         self._nested = self._thread in self._in_turn

@@ -1,6 +1,7 @@
 """Threads that work for event loops. With asyncio's own executor, the hand-over takes longer than an evaluation."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,12 +19,19 @@ class Threads:
     """Made as they are needed, up to `most`, and gone again when idle."""
 
     def __init__(self, most: int) -> None:
-        self._unmade = most
+        self._most = most
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._owner = os.getpid()
+        self._unmade = self._most
         self._lock = threading.Lock()
         self._idle: list[SimpleQueue[_Job]] = []  # the last to finish works next, while its memory is in the cache
         self._backlog: deque[_Job] = deque()
 
     def run(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        if self._owner != os.getpid():  # threads do not survive a fork
+            self._start_afresh()
         job = asyncio.get_running_loop().create_future(), function
         with self._lock:
             if self._idle:

@@ -41,7 +41,7 @@ RESULT_FIELDS: dict[str, tuple[type, ...]] = {
     "data": (bytes, str, int, float, type(None)),  # encoded by data.py, unless it is_small
 }
 _SHAPES: dict[str, list[tuple[type, ...]]] = {
-    "ready": [(bool,), (int,)],  # whether it has an empty root, and the size of the address space
+    "ready": [_TEXT, _TEXT, (int,)],  # why namespaces or Landlock are missing, and the size of the address space
     "unfit": [(str,)],  # no jail can be built here
     "refused": [(str,)],  # the settings are wrong
     "result": list(RESULT_FIELDS.values()),

@@ -193,6 +193,8 @@ def test_tracing_is_refused(run):
 def test_memory_cannot_pass_the_limit(run):
     works_outside(probe := "held = [bytes(1 << 20) * 2 for _ in range(40)]")
     assert run(probe).status == "memory"
+    works_outside(probe := "held = [bytes(10_000) for _ in range(7200)]")
+    assert run(probe).status == "memory"
     works_outside(probe := "held = mmap.mmap(-1, 80 << 20, mmap.MAP_PRIVATE)")
     assert_refused(run(probe), "OSError: [Errno 12]")
     works_outside(probe := "held = [socket.socketpair() for _ in range(40)]")

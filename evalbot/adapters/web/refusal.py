@@ -4,7 +4,7 @@ import logging
 import math
 from typing import Self
 
-from evalbot import SandboxBusy, SandboxError
+from evalbot import SandboxBusy, SandboxError, SandboxUnsupported
 
 log = logging.getLogger(__name__)
 
@@ -22,5 +22,7 @@ class Refusal(Exception):
         """A fault's own text may name things on this host, so it goes only to the log."""
         if isinstance(error, SandboxBusy):
             return cls(503, "the server has no room for more variables, so this line was undone", retry_after=30)
+        if isinstance(error, SandboxUnsupported):
+            return cls(503, str(error))
         log.error("the sandbox failed: %s", error)
         return cls(503, "the sandbox could not run this", retry_after=5)
