@@ -5,23 +5,19 @@ import http.client
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.measure import Goals, checked, medians, ms, table
 from benchmarks.workloads import LARGE, TINY, USUAL
 from evalbot import AsyncSandbox, Sandbox
-from tests.irc.client import Client
-from tests.irc.daemon import Daemon
-from tests.irc.servers import Ngircd
+from tests.adapters.irc.client import Client
+from tests.adapters.irc.servers import Ngircd
+from tests.adapters.telegram.standin import TOKEN, StandIn, user
+from tests.daemon import Daemon, Server, TelegramDaemon, launch
 from tests.sandbox.processes import pss_mb
 from tests.support import EVALBOT, free_port
-from tests.telegram import daemon as telegram_daemon
-from tests.telegram.standin import TOKEN, StandIn, user
-from tests.web.servers import Server
 
 INPUTS = [TINY, USUAL, LARGE]
 WEB_FLAGS = ["--requests-per-minute", 0, "--max-sessions-per-address", 200]
@@ -43,8 +39,7 @@ def library(stack):
 
 
 def console(stack):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    bot = stack.enter_context(subprocess.Popen([EVALBOT, "run"], **pipes))
+    bot = stack.enter_context(launch("run", stderr=subprocess.DEVNULL, text=True, bufsize=-1))
 
     def ask(code):
         print(">", code, file=bot.stdin, flush=True)
@@ -77,8 +72,7 @@ def irc(stack):
 
 def telegram(stack):
     standin = stack.enter_context(StandIn())
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    stack.enter_context(telegram_daemon.Daemon(standin, folder, log_level="info")).connected()
+    stack.enter_context(TelegramDaemon(standin, log_level="info")).connected()
     senders = map(user, range(1, 10**6))  # a new chat each time, as the bot paces each one
     return {"Telegram (a stand-in API)": lambda code: standin.ask(f"> {code}", sender=next(senders))}
 
@@ -129,7 +123,7 @@ def memory(goals: Goals) -> None:
     with Ngircd() as server, StandIn() as standin:
         everything = {"telegram": {"token": TOKEN, "api_url": standin.url}, "web": {"port": free_port()}}
         for name, sections in ("IRC", {}), ("IRC, Telegram and the web", everything):
-            with Daemon(server.network(), environment={"no_proxy": "127.0.0.1"}, **sections) as daemon:
+            with Daemon(server.network(), **sections) as daemon:
                 daemon.wait_for("joined #test")
                 time.sleep(2)
                 goals.at_most(f"the idle daemon on {name}, PSS", pss_mb(daemon.process.pid), 120, " MB")

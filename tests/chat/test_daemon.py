@@ -11,14 +11,14 @@ import subprocess
 import sys
 import termios
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.irc.client import Client
-from tests.irc.daemon import Daemon
-from tests.irc.servers import Ngircd
+from tests.adapters.irc.client import Client
+from tests.adapters.irc.servers import Ngircd
+from tests.daemon import Daemon, launch
 from tests.sandbox.processes import in_session, stat_of
 from tests.support import EVALBOT, free_port, wait_until
 
@@ -34,16 +34,6 @@ def configured(tmp_path):
 
 def run(*arguments, text=b"", **options):
     return subprocess.run([EVALBOT, "run", *arguments], input=text, capture_output=True, timeout=120, **options)
-
-
-@contextmanager
-def started(*arguments, **options):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([EVALBOT, "run", *arguments], bufsize=0, **pipes | options) as daemon:
-        try:
-            yield daemon
-        finally:
-            daemon.kill()
 
 
 def ask(daemon, line):
@@ -104,7 +94,7 @@ def test_wrong_usage_exits_with_2(arguments):
 
 
 def test_sigterm_finishes_what_is_running(configured):
-    with started(*configured("log_level: debug")) as daemon:
+    with launch("run", *configured("log_level: debug")) as daemon:
         daemon.stdin.write(b"> time.sleep(1) or 42\n> 43\n")
         assert b"asks for eval" in daemon.stderr.readline()
         daemon.terminate()
@@ -113,7 +103,7 @@ def test_sigterm_finishes_what_is_running(configured):
 
 
 def test_a_second_signal_does_not_wait(configured):
-    with started(*configured("log_level: debug\nsandbox: {time_limit: 600}")) as daemon:
+    with launch("run", *configured("log_level: debug\nsandbox: {time_limit: 600}")) as daemon:
         daemon.stdin.write(b"> time.sleep(500)\n")
         daemon.stderr.readline()
         daemon.terminate()
@@ -125,7 +115,7 @@ def test_a_second_signal_does_not_wait(configured):
 
 def test_an_idle_console_raises_its_descriptor_limit_and_leaves_on_sigterm():
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with started(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))) as daemon:
+    with launch("run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))) as daemon:
         assert ask(daemon, b"> 1+1") == b"2\n"
         limits = Path(f"/proc/{daemon.pid}/limits").read_text()
         assert limits.partition("Max open files")[2].split()[:2] == [str(hard), str(hard)]
@@ -134,7 +124,7 @@ def test_an_idle_console_raises_its_descriptor_limit_and_leaves_on_sigterm():
 
 
 def test_the_sandbox_and_the_definitions_are_rebuilt_if_their_processes_die():
-    with started() as daemon:
+    with launch("run") as daemon:
         assert ask(daemon, b"@let a = 42").startswith(b"Defined")
         stats = {int(name): stat_of(name) for name in os.listdir("/proc") if name.isdigit()}
         (keeper,) = [pid for pid, stat in stats.items() if stat and int(stat[1]) == daemon.pid]
@@ -146,7 +136,7 @@ def test_the_sandbox_and_the_definitions_are_rebuilt_if_their_processes_die():
 
 
 def test_a_reader_that_leaves_ends_the_console_quietly():
-    with started() as daemon:
+    with launch("run") as daemon:
         daemon.stdout.close()
         daemon.stdin.write(b"> 1\n")
         assert daemon.wait(60) == 0
@@ -167,7 +157,7 @@ def test_one_adapters_failure_leaves_the_others_running(configured):
         irc = f"irc: [{{host: 127.0.0.1, port: {server.getsockname()[1]}, tls: false}}]"
         alone = run(*configured(web))
         assert alone.returncode == 1 and b"web has stopped" in alone.stderr
-        with started(*configured(web + irc)) as daemon:
+        with launch("run", *configured(web + irc)) as daemon:
             assert any(b"web has stopped" in line for line in daemon.stderr)
             server.settimeout(60)
             with server.accept()[0] as connection, connection.makefile("rb") as heard:
@@ -189,7 +179,7 @@ def test_the_web_is_served_while_a_network_is_down(configured):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         irc = f"irc: [{{host: 127.0.0.1, port: {refusing.getsockname()[1]}, tls: false}}]"
-        with started(*configured(f"web: {{port: {port}}}\n{irc}")) as daemon:
+        with launch("run", *configured(f"web: {{port: {port}}}\n{irc}")) as daemon:
             wait_until(healthy, 60)
             daemon.terminate()
             assert daemon.wait(60) == 0
@@ -224,7 +214,7 @@ def test_on_a_terminal_replies_have_lines_and_ctrl_c_stops_only_the_evaluation(c
             seen += os.read(keyboard, 1)
 
     flags = configured("log_level: debug\nsandbox: {time_limit: 600}")
-    with started(*flags, stdin=terminal, stdout=terminal, env=os.environ | {"TERM": "dumb"}) as daemon:
+    with launch("run", *flags, stdin=terminal, stdout=terminal, env=os.environ | {"TERM": "dumb"}) as daemon:
         for line, reply in (b"> print(6*7); 6*8", b"42\r\n48"), (b"1+1", b"That gets no reply"):
             expect(b"you:")
             os.write(keyboard, line + b"\r")

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evalbot.kernel import namespaces
-from tests.irc.daemon import Daemon
-from tests.irc.servers import Ngircd
+from tests.adapters.irc.servers import Ngircd
+from tests.adapters.web.client import Client
+from tests.daemon import Daemon
 from tests.sandbox.processes import family, pss_mb, stat_of
 from tests.soak.faults import Faults
 from tests.soak.overload import overload
 from tests.soak.users import User
 from tests.support import free_port, wait_until
-from tests.web.servers import Client
 
 USERS = 10
 CHANNELS = [f"#c{number}" for number in range(50)]

@@ -5,7 +5,7 @@ import random
 import re
 from collections import Counter
 
-from tests.irc.client import Client
+from tests.adapters.irc.client import Client
 from tests.support import wait_until
 
 BREAKERS = [

@@ -1,16 +1,11 @@
-"""The installed `evalbot serve` on loopback, and a plain client for it."""
+"""A plain client for the HTTP API, on loopback."""
 
 import http.client
 import json
-import os
-import subprocess
-import tempfile
 from contextlib import closing
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
-
-from tests.support import EVALBOT, free_port, wait_until
 
 TOKEN = "a-token-for-the-class"
 STOPPED = "KeyboardInterrupt: stopped"
@@ -110,36 +105,3 @@ class Stream:
 
     def __exit__(self, *exception):
         self.close()
-
-
-class Server(Client):
-    def __init__(self, *flags, token=None, port=None, command=None):
-        super().__init__(port or free_port(), {"Authorization": f"Bearer {token}"} if token else {})
-        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [EVALBOT, *(command or ["serve", "--port", str(self.port)]), *map(str, flags)],
-            env=os.environ | ({"EVALBOT_TOKEN": token} if token else {}),
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-        )
-        try:
-            wait_until(lambda: self.process.poll() is not None or self.is_up(), 90)
-            assert self.process.poll() is None, self.log
-        except BaseException:
-            self.process.kill()
-            raise
-
-    @property
-    def log(self):
-        with open(self._log.name) as log:
-            return log.read()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self.process.terminate()
-        self.process.wait(60)
-        with self._log:
-            assert "Traceback" not in self.log, self.log

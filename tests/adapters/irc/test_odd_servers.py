@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from tests.irc.client import HOST, PATIENCE, Peer
-from tests.irc.daemon import Daemon
+from tests.adapters.irc.client import HOST, PATIENCE, Peer
+from tests.daemon import Daemon
 
 BOT = ":evalbot!evalbot@host"
 ALICE = ":alice!alice@host"

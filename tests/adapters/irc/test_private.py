@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.irc.daemon import Daemon
+from tests.daemon import Daemon
 
 
 @pytest.fixture(scope="module")

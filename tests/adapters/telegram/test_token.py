@@ -14,8 +14,8 @@ from evalbot.adapters.telegram.transport import TokenRejected
 from evalbot.chat.bot import Bot
 from evalbot.definitions import Store
 from evalbot.secret import Secret
+from tests.adapters.telegram.standin import HANG_UP, SECRET, TOKEN, ApiError
 from tests.support import EVALBOT
-from tests.telegram.standin import HANG_UP, SECRET, TOKEN, ApiError
 
 
 async def test_no_logger_is_given_the_token_at_any_level(standin, caplog, monkeypatch):

@@ -16,7 +16,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.irc.client import HOST, Client
+from tests.adapters.irc.client import HOST, Client
 from tests.support import free_port, need, wait_until
 
 

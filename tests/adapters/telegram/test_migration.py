@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.telegram.standin import group, supergroup, user
+from tests.adapters.telegram.standin import group, supergroup, user
 
 OLD, NEW = group(5), supergroup(5)
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.adapters.web.client import TOKEN, Client, answer_on
+from tests.daemon import Server
 from tests.support import ROOT, free_port, need, wait_until
-from tests.web.servers import TOKEN, Client, Server, answer_on
 
 
 @contextmanager

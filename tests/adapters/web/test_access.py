@@ -6,8 +6,9 @@ from aiohttp.test_utils import make_mocked_request
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.gate import Gate
 from evalbot.adapters.web.refusal import Refusal
+from tests.adapters.web.client import STOPPED, TOKEN, Client, answer_on
+from tests.daemon import Server
 from tests.support import EVALBOT, free_port, wait_until
-from tests.web.servers import STOPPED, TOKEN, Client, Server, answer_on
 
 
 @pytest.mark.parametrize(

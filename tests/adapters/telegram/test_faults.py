@@ -4,8 +4,8 @@ import itertools
 import time
 import urllib.request
 
+from tests.adapters.telegram.standin import HANG_UP, TOKEN, ApiError, StandIn, supergroup, too_many_requests, user
 from tests.support import free_port
-from tests.telegram.standin import HANG_UP, TOKEN, ApiError, StandIn, supergroup, too_many_requests, user
 
 CONFLICT = ApiError(409, "Conflict: terminated by other getUpdates request")
 
@@ -13,7 +13,7 @@ CONFLICT = ApiError(409, "Conflict: terminated by other getUpdates request")
 def test_privacy_mode_is_explained_at_start_up(standin, start, daemon):
     standin.privacy = True
     private = start()
-    private.wait_for_log("privacy mode is on")
+    private.wait_for("privacy mode is on")
     assert "/setprivacy" in private.log
     assert "add it again" in private.log
     assert "privacy" not in daemon.log
@@ -22,7 +22,7 @@ def test_privacy_mode_is_explained_at_start_up(standin, start, daemon):
 def test_429_is_waited_out_in_order_while_other_chats_go_on(telegram, daemon, chat):
     telegram.fail("sendMessage", too_many_requests(2))
     first, second = telegram.say("> 1", chat), telegram.say("> 2", chat)
-    daemon.wait_for_log(f"could not reply in chat {chat['id']}")
+    daemon.wait_for(f"could not reply in chat {chat['id']}")
     assert telegram.ask("> 3") == "3"
     assert telegram.answer_to(first)["message_id"] < telegram.answer_to(second)["message_id"]
     refused, retried, _ = [call for call in telegram.calls_of("sendMessage") if call["chat_id"] == chat["id"]]
@@ -33,7 +33,7 @@ def test_a_long_429_drops_the_reply_and_bounds_what_waits(standin, start):
     daemon = start().connected()
     standin.fail("sendMessage", too_many_requests(3600))
     standin.say("> 0", supergroup(1))
-    daemon.wait_for_log("dropped a reply")
+    daemon.wait_for("dropped a reply")
     for number in range(50):
         standin.say(f"> {number}", supergroup(1))
         assert standin.ask("> 1") == "1"  # the same user, so the one before has been evaluated
@@ -56,7 +56,7 @@ def test_a_reply_outlasts_a_broken_connection_and_a_bad_gateway(telegram, chat):
 
 def test_409_is_explained_and_outlasted(telegram, daemon):
     telegram.fail("getUpdates", CONFLICT, CONFLICT)
-    daemon.wait_for_log("Another program is using this token")
+    daemon.wait_for("Another program is using this token")
     assert telegram.ask("> 1") == "1"
 
 
@@ -70,15 +70,15 @@ def test_the_network_may_be_down_at_the_start_and_later(standin, start):
     standin.fail("setMyCommands", too_many_requests(3600))
     standin.go_down()
     daemon = start()
-    daemon.wait_for_log("could not log in")
+    daemon.wait_for("could not log in")
     standin.come_up()
     standin.ask("/let n = 0")
     standin.fail("sendMessage", HANG_UP)  # the loss begins in the middle of a reply
     running = standin.say("/let n += 1")
-    daemon.wait_for_log("could not reply")
+    daemon.wait_for("could not reply")
     standin.go_down()
     meanwhile = standin.say("> n")
-    daemon.wait_for_log("could not fetch updates")
+    daemon.wait_for("could not fetch updates")
     standin.come_up()
     assert standin.answer_to(running)["text"].startswith("Defined")
     assert standin.answer_to(meanwhile)["text"] == "1"
@@ -132,7 +132,7 @@ def test_401_leaves_the_other_adapters_running(standin, start):
     daemon = start(web={"port": port})
     assert standin.ask("> 1") == "1"
     standin.revoke_token()
-    daemon.wait_for_log("Telegram rejected the token")
+    daemon.wait_for("Telegram rejected the token")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     request = urllib.request.Request(f"http://127.0.0.1:{port}/api/eval", b'{"code": "6 * 7"}')
     request.add_header("Content-Type", "application/json")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.telegram.standin import ApiError, supergroup
+from tests.adapters.telegram.standin import ApiError, supergroup
 
 PNG = b"\x89PNG\r\n\x1a\n"
 

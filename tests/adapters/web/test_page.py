@@ -12,8 +12,9 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from tests.adapters.web.client import TOKEN
+from tests.daemon import Server
 from tests.support import need, wait_until
-from tests.web.servers import TOKEN, Server
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=30_000)

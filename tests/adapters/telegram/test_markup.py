@@ -7,7 +7,7 @@ import pytest
 from telegram import MessageEntity
 
 from evalbot.adapters.telegram.markup import as_typed
-from tests.telegram.standin import entity, units
+from tests.adapters.telegram.standin import entity, units
 
 ROW = "> row = types.SimpleNamespace(id=2); 3row.id + 42"
 

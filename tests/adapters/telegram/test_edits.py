@@ -2,7 +2,7 @@
 
 import time
 
-from tests.telegram.standin import user
+from tests.adapters.telegram.standin import user
 
 
 def texts(telegram, message):

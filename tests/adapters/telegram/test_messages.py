@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.telegram.conftest import OPERATOR
-from tests.telegram.standin import BOT, SECRET, ApiError, entity, supergroup, units, user
+from tests.adapters.telegram.conftest import OPERATOR
+from tests.adapters.telegram.standin import BOT, SECRET, ApiError, entity, supergroup, units, user
 
 ANONYMOUS_ADMIN = user(1087968824, is_bot=True)
 CHANNEL_POSTER = user(136817688, is_bot=True)

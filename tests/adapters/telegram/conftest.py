@@ -3,17 +3,16 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.telegram.daemon import Daemon
-from tests.telegram.standin import StandIn, supergroup
+from tests.adapters.telegram.standin import StandIn, supergroup
+from tests.daemon import TelegramDaemon
 
 OPERATOR = 99  # in the shared daemon's `admins`
 
 
 @pytest.fixture(scope="package")
-def shared(tmp_path_factory):
+def shared():
     """One daemon for all the tests that do it no harm."""
-    folder = tmp_path_factory.mktemp("telegram")
-    with StandIn() as standin, Daemon(standin, folder, telegram={"admins": [OPERATOR]}) as daemon:
+    with StandIn() as standin, TelegramDaemon(standin, telegram={"admins": [OPERATOR]}) as daemon:
         yield standin, daemon.connected(), itertools.count(1)
 
 
@@ -55,4 +54,4 @@ def standin():
 def start(standin, tmp_path):
     """Starts a daemon of this test's own on `standin`. Those of one test share their definitions."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(Daemon(standin, tmp_path, **settings))
+        yield lambda **settings: stack.enter_context(TelegramDaemon(standin, folder=tmp_path, **settings))

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from tests.irc.checks import assert_unanswered, is_refused
-from tests.irc.daemon import Daemon
+from tests.adapters.irc.checks import assert_unanswered, is_refused
+from tests.daemon import Daemon
 
 LONG_CHANNEL = "#" + "long" * 12
 

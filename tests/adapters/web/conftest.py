@@ -1,6 +1,6 @@
 import pytest
 
-from tests.web.servers import Server
+from tests.daemon import Server
 
 
 @pytest.fixture(scope="package")

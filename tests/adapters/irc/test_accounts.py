@@ -4,10 +4,10 @@ import base64
 
 import pytest
 
-from tests.irc.checks import assert_unanswered, is_refused
-from tests.irc.client import Client
-from tests.irc.daemon import Daemon
-from tests.irc.servers import Inspircd, make_certificate
+from tests.adapters.irc.checks import assert_unanswered, is_refused
+from tests.adapters.irc.client import Client
+from tests.adapters.irc.servers import Inspircd, make_certificate
+from tests.daemon import Daemon
 
 PASSWORD = "correct-horse-battery"
 

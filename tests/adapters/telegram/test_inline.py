@@ -1,6 +1,6 @@
 """`@bot code`, typed in any chat."""
 
-from tests.telegram.standin import entity, user
+from tests.adapters.telegram.standin import entity, user
 
 
 def offered(telegram, text, sender=None):

@@ -3,8 +3,8 @@
 import re
 import signal
 
-from tests.irc.daemon import Daemon
-from tests.irc.servers import Ngircd
+from tests.adapters.irc.servers import Ngircd
+from tests.daemon import Daemon
 from tests.support import free_port, wait_until
 
 

@@ -1,14 +1,13 @@
 import json
 import random
 import socket
-from pathlib import Path
 
 import msgspec
 import pytest
 
 from evalbot.adapters.web import bodies
-from tests.support import wait_until
-from tests.web.servers import STOPPED, answer_on
+from tests.adapters.web.client import STOPPED, answer_on
+from tests.support import ROOT, wait_until
 
 
 def test_a_one_off_gives_its_result_and_leaves_nothing(server):
@@ -196,7 +195,7 @@ def test_the_schema_describes_the_server(server, session):
         real = msgspec.json.schema(body)["$defs"][body.__name__]
         assert described[body.__name__]["properties"].keys() == real["properties"].keys()
         assert described[body.__name__]["required"] == real["required"]
-    manual = (Path(__file__).parents[2] / "docs/web.md").read_text()
+    manual = (ROOT / "docs/web.md").read_text()
     for path, methods in schema["paths"].items():
         allowed = server.request("PUT", path.format(id=session)).headers["Allow"].lower().split(",")
         assert set(allowed) - {"head"} == methods.keys() - {"parameters"}

@@ -10,8 +10,9 @@ import pytest
 from evalbot.adapters.web.connections import MAX_PER_ADDRESS
 from evalbot.adapters.web.refusal import Refusal
 from evalbot.adapters.web.turns import MAX_WAITING, MAX_WAITING_PER_CLIENT, Queues
+from tests.adapters.web.client import STOPPED
+from tests.daemon import Server
 from tests.support import wait_until
-from tests.web.servers import STOPPED, Server
 
 SLEEP = {"code": "time.sleep(100)"}
 

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from tests.irc.client import Client
-from tests.irc.servers import Inspircd, Ngircd
+from tests.adapters.irc.client import Client
+from tests.adapters.irc.servers import Inspircd, Ngircd
 
 
 @pytest.fixture
