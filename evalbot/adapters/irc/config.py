@@ -9,7 +9,7 @@ import msgspec
 
 from evalbot.secret import Secret
 
-# These values go into protocol lines as they are, so each must fit one and hold nothing that would end it.
+# These values go into protocol lines as they are, so each must fit in a line and hold no separator.
 WORD = re.compile(r"[^\x00-\x20\x7f:,][^\x00-\x20\x7f,]{0,99}")
 PHRASE = re.compile(r"[^\x00-\x1f\x7f]+")
 PHRASE_BYTES = 400
@@ -68,7 +68,7 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     bridges: tuple[str, ...] = ()  # masks of relays that say `<name> text` for other people
     # Seconds between lines after a short burst; 0 turns pacing off. This is Libera's stated rate.
     send_interval: Annotated[float, msgspec.Meta(ge=0, le=60)] = 2.0
-    # Seconds that a reply may wait to be sent. After half a minute the conversation has moved on.
+    # Seconds that a reply may wait to be sent. A later one would only confuse the channel.
     stale_after: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30.0
     # Seconds of silence that end a connection. Servers allow their clients about as long.
     ping_timeout: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 120.0
@@ -94,14 +94,14 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             raise ValueError("`client_key` and SASL EXTERNAL need a `client_cert`")
         if not self.tls and (self.ca_file or self.client_cert):
             raise ValueError("`ca_file` and `client_cert` need `tls: true`")
-        # Both raise now, so that a wrong channel or certificate is found by --check.
+        # Called only for their errors, so that --check finds a wrong channel or certificate.
         self.joins()
         if self.ca_file or self.client_cert:
             self.tls_context()
 
     @property
     def network(self) -> str:
-        """What names this network's definitions and log lines."""
+        """The network's name in the log and in the names of definitions files."""
         return self.name or self.host
 
     @property
@@ -109,14 +109,13 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return self.host, self.port or (6697 if self.tls else 6667)
 
     @property
-    def runners(self) -> str:
+    def contacts(self) -> str:
         """Whom to ask about this bot, as far as the config tells."""
         return ", ".join(self.admins[:3]) or (self.sasl.account if self.sasl else "")
 
     @property
-    def introduction(self) -> str:
-        """The real name."""
-        return self.realname or "Python evaluator bot" + (f", run by {self.runners}" if self.runners else "")
+    def effective_realname(self) -> str:
+        return self.realname or "Python evaluator bot" + (f", run by {self.contacts}" if self.contacts else "")
 
     def joins(self) -> list[Channel]:
         return [Channel(name=channel) if isinstance(channel, str) else channel for channel in self.channels]

@@ -1,4 +1,4 @@
-"""Getting on to a network: capabilities, SASL and a free nick."""
+"""Connection registration: capability negotiation, SASL, and finding a free nick."""
 
 import base64
 import logging
@@ -14,13 +14,13 @@ CAPABILITIES = frozenset(
     {
         "account-tag",  # who is logged in as whom
         "batch",  # marks replayed history
-        "server-time",  # so does this
+        "server-time",  # shows replayed history where there is no batch
         "message-tags",  # marks other bots
         "multi-prefix",  # all of a member's ranks, so that losing one does not hide another
     }
 )
 SASL_CHUNK = 400
-# If this many are refused, the fault is not in the nick.
+# If this many nicks are refused, another is unlikely to help.
 MAX_NICKS = 6
 
 
@@ -62,7 +62,7 @@ class Registration:
                 self._logged_in = True
                 self._end_negotiation()
             case "saslfail" | "sasltoolong" | "saslaborted" | "nicklocked", [*_, why]:
-                # The server would let the bot in all the same.
+                # Otherwise the server would register the bot without its account.
                 self._connection.drop(f"the SASL login failed; check `sasl` in the config ({why})")
             case "nicknameinuse" | "erroneusnickname" | "unavailresource" | "nickcollision", [*_, why]:
                 self._try_another_nick(why)
@@ -71,8 +71,8 @@ class Registration:
             case "yourebannedcreep", [*_, why]:
                 self._connection.drop(f"the bot is banned ({why})")
             case "welcome", _:
-                # A server that has never heard of CAP comes straight here.
-                self.done = self._may_enter()
+                # A server without CAP sends this with no negotiation.
+                self.done = self._check_login()
 
     def _request(self) -> None:
         if self._offered:
@@ -83,10 +83,11 @@ class Registration:
             log.warning("%s: the server does not name accounts, so `admins` has no effect", self._config.network)
 
     def _end_negotiation(self) -> None:
-        if self._may_enter():
+        if self._check_login():
             self._send("CAP END")
 
-    def _may_enter(self) -> bool:
+    def _check_login(self) -> bool:
+        """Hang up and return False if SASL is configured and has not succeeded."""
         if self._config.sasl and not self._logged_in:
             self._connection.drop("the server does not offer SASL, and the bot will not go on without its login")
             return False

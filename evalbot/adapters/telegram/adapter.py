@@ -1,25 +1,26 @@
-"""Runs the bot on Telegram, from logging in to leaving."""
+"""Runs the bot on Telegram: logs in, polls for updates, routes each one, and shuts down."""
 
 import asyncio
 import logging
+import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import Any, NoReturn
 
 import telegram
+from telegram.error import TelegramError
 
+from evalbot.adapters.telegram.answers import InlineQueries, Responder
+from evalbot.adapters.telegram.api import POLL_SECONDS, Transport, retry
 from evalbot.adapters.telegram.chats import Chats
 from evalbot.adapters.telegram.config import TelegramConfig
-from evalbot.adapters.telegram.conversations import Conversations
-from evalbot.adapters.telegram.inline import InlineMode
 from evalbot.adapters.telegram.outbox import Outbox
-from evalbot.adapters.telegram.polling import Poller
-from evalbot.adapters.telegram.retrying import keep_trying
-from evalbot.adapters.telegram.tasks import Tasks
-from evalbot.adapters.telegram.transport import Transport
 from evalbot.chat.bot import Bot
+from evalbot.service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_LAST_DELIVERY_SECONDS = 5  # for the last replies, once nothing is running: the network may be down
+_LAST_DELIVERY_SECONDS = 5  # at shutdown, for the last replies: the network may be down
 
 _PRIVACY_WARNING = (
     "privacy mode is on, so `> code` will not reach this bot in groups (/eval@%s code will). To mend it: send"
@@ -27,9 +28,12 @@ _PRIVACY_WARNING = (
     " Or make the bot an admin of the group."
 )
 
+_UPDATE_TYPES = ("message", "edited_message", "inline_query")
+_CONFIRM_SECONDS = 3  # shutdown must not hang on a dead network
+
 
 async def serve(config: TelegramConfig, bot: Bot, stopping: asyncio.Event) -> None:
-    """Raises TokenRejected, the one fault that waiting cannot mend."""
+    """Raises TokenRejected. Every other failure is retried."""
     async with Transport(config) as transport:
         await _Adapter(config, bot, transport.api()).run(stopping)
 
@@ -39,10 +43,10 @@ class _Adapter:
         self._bot = bot
         self._api = api
         self._tasks = Tasks()
-        self._poller = Poller(api)
+        self._poller = _Poller(api)
         self._chats = Chats(config, bot, self._tasks)
-        self._conversations = Conversations(config, bot, self._chats, Outbox(api, self._chats.migrate), self._tasks)
-        self._inline = InlineMode(bot, self._tasks)
+        self._responder = Responder(config, bot, self._chats, Outbox(api, self._chats.migrate), self._tasks)
+        self._inline = InlineQueries(bot, self._tasks)
 
     async def run(self, stopping: asyncio.Event) -> None:
         listening, stopped = asyncio.create_task(self._listen()), asyncio.create_task(stopping.wait())
@@ -58,18 +62,19 @@ class _Adapter:
         finally:
             listening.cancel()
             stopped.cancel()
-            await self._tasks.cancel()
+            self._tasks.cancel()
+            await self._tasks.wait()
 
     async def _listen(self) -> None:
         api = self._api
-        await keep_trying("log in", api.initialize, final=())
-        # What is pending is kept: it may tell of a migration, or have been sent during a restart.
-        await keep_trying("remove the webhook", api.delete_webhook, final=())
+        await retry("log in", api.initialize, permanent=())
+        # Pending updates are kept, since they may announce a migration or have been sent during a restart.
+        await retry("remove the webhook", api.delete_webhook, permanent=())
         await self._chats.find_migrations(api)
         log.info("connected as @%s", api.username)
         if not api.bot.can_read_all_group_messages:
             log.warning(_PRIVACY_WARNING, api.username)
-        menu = self._tasks.start(keep_trying("set the menu", partial(api.set_my_commands, self._bot.menu())))
+        menu = self._tasks.start(retry("set the menu", partial(api.set_my_commands, self._bot.menu())))
         try:
             await self._poller.run(self._receive)
         finally:
@@ -85,4 +90,37 @@ class _Adapter:
             elif message.migrate_from_chat_id:
                 self._chats.migrate(message.migrate_from_chat_id, message.chat_id)
             elif self._chats.serves(message.chat_id):
-                self._conversations.receive(message, edited=update.message is None)
+                self._responder.receive(message, edited=update.message is None)
+
+
+class _Poller:
+    """Replaces the library's Updater, which stops silently after a 401 and stalls on an update that it cannot parse."""
+
+    def __init__(self, api: telegram.Bot) -> None:
+        self._api = api
+        self._offset: int | None = None  # sending this confirms all earlier updates
+        # The method that the library recommends fails the whole batch if one update cannot be parsed.
+        warnings.filterwarnings("ignore", "Please use 'Bot.getUpdates'")
+
+    async def run(self, receive: Callable[[telegram.Update], None]) -> NoReturn:
+        while True:
+            batch = await retry("fetch updates", lambda: self._fetch(POLL_SECONDS), permanent=())
+            # An empty batch clears the offset: after a quiet week, ids start again from a random number.
+            self._offset = batch[-1]["update_id"] + 1 if batch else None
+            for update in batch:
+                try:
+                    receive(telegram.Update.de_json(update, self._api))
+                except Exception:
+                    log.exception("skipped update %s, which could not be read", update["update_id"])
+
+    async def confirm(self) -> None:
+        """Make sure that the next start is not given the last batch again."""
+        if self._offset is not None:
+            try:
+                await asyncio.wait_for(self._fetch(0), _CONFIRM_SECONDS)
+            except (TelegramError, TimeoutError) as error:
+                log.warning("could not confirm the last updates: %r", error)
+
+    async def _fetch(self, seconds: int) -> list[dict[str, Any]]:
+        parameters = {"offset": self._offset, "timeout": seconds, "allowed_updates": _UPDATE_TYPES}
+        return list(await self._api.do_api_request("getUpdates", parameters))

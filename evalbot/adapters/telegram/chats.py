@@ -1,4 +1,4 @@
-"""Which chats are served, and where their definitions are. A group that becomes a supergroup gets a new id."""
+"""Which chats are served, and migration: a group that becomes a supergroup gets a new id, and its definitions move."""
 
 import asyncio
 import logging
@@ -8,11 +8,11 @@ import telegram
 from telegram.constants import ChatAction
 from telegram.error import BadRequest, ChatMigrated, Forbidden
 
+from evalbot.adapters.telegram.api import retry
 from evalbot.adapters.telegram.config import TelegramConfig
-from evalbot.adapters.telegram.retrying import keep_trying
-from evalbot.adapters.telegram.tasks import Tasks
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message, Reply, ScopeKey
+from evalbot.service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -28,55 +28,55 @@ class Chats:
         self._bot = bot
         self._tasks = tasks
         self._allowed = None if config.chats is None else {*config.chats, *config.admins}
-        self._working: dict[asyncio.Event, int] = {}  # what the Bot is answering, and for which chat
-        self._arriving: dict[int, asyncio.Task[None]] = {}  # by new id, while the definitions are on their way
-        self._note_stranger = lru_cache(1024)(partial(log.info, "ignoring chat %d, which is not in telegram.chats"))
+        self._running: dict[asyncio.Event, int] = {}  # each request's end -> its chat
+        self._migrating: dict[int, asyncio.Task[None]] = {}  # by new id, while the definitions are being moved
+        self._log_ignored_once = lru_cache(1024)(partial(log.info, "ignoring chat %d, which is not in telegram.chats"))
 
     def serves(self, chat_id: int) -> bool:
         if self._allowed is None or chat_id in self._allowed:
             return True
-        self._note_stranger(chat_id)
+        self._log_ignored_once(chat_id)
         return False
 
     async def ask(self, chat_id: int, message: Message) -> Reply | None:
         done = asyncio.Event()
-        self._working[done] = chat_id
+        self._running[done] = chat_id
         try:
-            if arrival := self._arriving.get(chat_id):
-                await asyncio.wait([arrival])
+            if migration := self._migrating.get(chat_id):
+                await asyncio.wait([migration])
             return await self._bot.handle(message)
         finally:
-            del self._working[done]
+            del self._running[done]
             done.set()
 
     async def until_idle(self, chat_id: int | None = None) -> None:
         """Wait until the Bot has answered what it was asked in one chat, or in all."""
-        for done in [done for done, chat in self._working.items() if chat_id in (chat, None)]:
+        for done in [done for done, chat in self._running.items() if chat_id in (chat, None)]:
             await done.wait()
 
     def migrate(self, old: int, new: int) -> None:
-        """Harmless if repeated: Telegram announces it in both chats, and again to whoever writes to the old one."""
+        """Move a group's definitions. Safe to repeat, as Telegram announces a migration several times."""
         if not self.serves(old) and not self.serves(new):
             return
         if self._allowed is not None and new not in self._allowed:
             log.warning("group %d is now supergroup %d, and is still served. Update telegram.chats", old, new)
             self._allowed.add(new)
-        if new not in self._arriving:
-            self._arriving[new] = self._tasks.start(self._move(old, new))
+        if new not in self._migrating:
+            self._migrating[new] = self._tasks.start(self._move(old, new))
 
     async def _move(self, old: int, new: int) -> None:
         try:
             await self.until_idle(old)  # a /let may still be running there
             await self._bot.move(scope_of(old), scope_of(new))
         finally:
-            del self._arriving[new]
+            del self._migrating[new]
 
     async def find_migrations(self, api: telegram.Bot) -> None:
-        """Learn which listed groups have a new id. Telegram remembers, so nothing need be kept across a restart."""
+        """Learn which listed groups have a new id. Telegram remembers, so the bot need not store them."""
         for chat_id in [chat_id for chat_id in self._allowed or () if _SUPERGROUPS_BELOW < chat_id < 0]:
             try:
                 # Calls that only read may succeed on the old id. This is the least visible one that writes.
-                await keep_trying("check a listed group", partial(api.send_chat_action, chat_id, ChatAction.TYPING))
+                await retry("check a listed group", partial(api.send_chat_action, chat_id, ChatAction.TYPING))
             except ChatMigrated as error:
                 self.migrate(chat_id, error.new_chat_id)
             except (BadRequest, Forbidden) as error:

@@ -1,35 +1,42 @@
-"""Reads a Telegram message as a message for the Bot."""
+"""Converts a Telegram message to a Message for the Bot, and restores the text as it was typed.
+
+Clients turn `3**2 + 4**2` into `32 + 42` and an entity that says which part is bold. `as_typed` undoes that.
+"""
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import telegram
+from telegram import MessageEntity
 from telegram.constants import ChatMemberStatus, ChatType, MessageLimit
 from telegram.error import TelegramError
 
 from evalbot.adapters.telegram.chats import scope_of
-from evalbot.adapters.telegram.markup import QUOTES, as_typed
 from evalbot.chat.messages import Message, Platform, utf16_length
 
 log = logging.getLogger(__name__)
 
 PLATFORM = Platform(prefixes="/@", measure=utf16_length, multiline=True, images=True)
-GROUP_PAGE_SIZE = 1500  # about one screen of a phone, so that one answer does not bury a conversation
+GROUP_PAGE_SIZE = 1500  # about one screen of a phone, so that one answer does not flood a group
 
 _COMMAND = re.compile(r"/(?P<name>\w+)(?:@(?P<bot>\w+))?", re.ASCII)
+
+_STYLES = {"bold": "**", "italic": "__", "underline": "__", "strikethrough": "~~", "spoiler": "||"}
+_QUOTES = ("blockquote", "expandable_blockquote")
 
 
 def read(message: telegram.Message, admins: Collection[int], *, edited: bool) -> Message | None:
     """None if it is certainly not for this bot."""
-    # Posts made as a chat share a few made-up users, some of them marked as bots.
+    # Posts made as a chat come from a few placeholder users, some of them marked as bots.
     sender = message.sender_chat or message.from_user
     if not message.text or sender is None or (isinstance(sender, telegram.User) and sender.is_bot):
         return None
     if message.forward_origin or message.is_automatic_forward or message.via_bot:  # not the sender's own words
         return None
     private = message.chat.type == ChatType.PRIVATE
-    quote = next((entity for entity in message.entities if entity.type in QUOTES and entity.offset == 0), None)
+    quote = next((entity for entity in message.entities if entity.type in _QUOTES and entity.offset == 0), None)
     if quote and quote.length < utf16_length(message.text.rstrip()):  # a quotation and a remark on it
         return None
     text = as_typed(message.text, message.entities)
@@ -86,3 +93,64 @@ async def _is_group_admin(chat: telegram.Chat, user_id: int) -> bool:
         log.warning("could not learn whether user %d is an admin of chat %d: %s", user_id, chat.id, error)
         return False
     return member.status in (ChatMemberStatus.OWNER, ChatMemberStatus.ADMINISTRATOR)
+
+
+@dataclass(slots=True)
+class _Span:
+    start: int  # in UTF-16 units, like all of Telegram's offsets
+    end: int
+    opener: str
+    closer: str
+
+
+def as_typed(text: str, entities: Sequence[MessageEntity]) -> str:
+    """The text with its markers, such as ** and backticks, put back around each formatted part."""
+    if not entities:
+        return text
+    units = text.encode("utf-16-le")
+    spans = sorted(
+        [*_code_links_and_quotes(entities), *_styles(units, entities)], key=lambda span: (span.start, -span.end)
+    )
+    # At one position, spans close before others open, and the inner one closes first.
+    markers = [(span.start, depth, span.opener) for depth, span in enumerate(spans, 1)]
+    markers += [(span.end, -depth, span.closer) for depth, span in enumerate(spans, 1)]
+    pieces, done = [], 0
+    for position, _, marker in sorted(markers):
+        pieces += [units[2 * done : 2 * position], marker.encode("utf-16-le")]
+        done = position
+    return b"".join([*pieces, units[2 * done :]]).decode("utf-16-le")
+
+
+def _code_links_and_quotes(entities: Sequence[MessageEntity]) -> Iterator[_Span]:
+    for entity in entities:
+        start, end = entity.offset, entity.offset + entity.length
+        if entity.type == "code":
+            yield _Span(start, end, "`", "`")
+        elif entity.type == "pre":  # what a client took for the language may be the first line of code
+            yield _Span(start, end, f"```{entity.language or ''}\n", "\n```")
+        elif entity.type == "text_link":  # f[0](x)
+            yield _Span(start, end, "[", f"]({entity.url})")
+        elif entity.type in _QUOTES and start:  # `read` handles a quotation at the start
+            yield _Span(start, end, "> ", "")
+
+
+def _styles(units: bytes, entities: Sequence[MessageEntity]) -> list[_Span]:
+    """One span for each pair of markers.
+
+    Telegram cuts a style into pieces around whatever it takes for a link or a tag, such as `row.id`, and may leave
+    out the spaces that follow.
+    """
+    cuts = {entity.offset + entity.length for entity in entities if entity.type not in _STYLES}
+    spans: list[_Span] = []
+    latest: dict[str, _Span] = {}
+    for entity in sorted(entities, key=lambda entity: entity.offset):
+        if marker := _STYLES.get(entity.type):
+            end = entity.offset + entity.length
+            if last := latest.get(entity.type):
+                gap = units[2 * last.end : 2 * entity.offset].decode("utf-16-le")
+                if not gap or (last.end in cuts and not gap.strip(" ")):
+                    last.end = max(last.end, end)
+                    continue
+            latest[entity.type] = _Span(entity.offset, end, marker, marker)
+            spans.append(latest[entity.type])
+    return spans

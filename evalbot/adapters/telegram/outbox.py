@@ -1,4 +1,4 @@
-"""Delivers replies: in order within a chat, through flood control and outages, and never minutes late."""
+"""Delivers replies: in order within a chat, with retries, until they are too old to be useful."""
 
 import asyncio
 import logging
@@ -12,14 +12,14 @@ import telegram
 from telegram import LinkPreviewOptions, MessageEntity, ReplyParameters
 from telegram.error import BadRequest, ChatMigrated, RetryAfter, TelegramError
 
-from evalbot.adapters.telegram.retrying import asked_wait, keep_trying
+from evalbot.adapters.telegram.api import retry, retry_after
 from evalbot.chat.messages import Reply, utf16_length
 from evalbot.queues import Lines
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-STALE_SECONDS = 120  # by then the conversation has moved on; flood control usually asks for less than a minute
+STALE_SECONDS = 120  # an older reply is dropped; flood control usually asks for less than a minute
 _WAITING_PER_CHAT = 40  # Telegram lets 20 a minute into a group, so any more would go stale
 _WAITING_IN_ALL = 2000  # a minute of Telegram's overall rate; bounds memory
 
@@ -34,7 +34,7 @@ def as_code(text: str, offset: int = 0) -> list[MessageEntity]:
 
 @dataclass(slots=True)
 class Answer:
-    """The place for the reply to one message, and what stands there now."""
+    """Where the reply to one message goes, and the ids of what has been sent for it."""
 
     chat_id: int
     topic: int | None
@@ -49,15 +49,15 @@ class Outbox:
         self._on_migration = on_migration
         self._queues = Lines()
 
-    def has_room(self, chat_id: int) -> bool:
+    def has_capacity(self, chat_id: int) -> bool:
         waiting = self._queues.lengths
         return waiting.total() < _WAITING_IN_ALL and waiting[chat_id] < _WAITING_PER_CHAT
 
     async def show(self, answer: Answer, reply: Reply | None) -> None:
         """Make the chat show this reply, or none, in place of any earlier one. A failure is logged."""
         chat_id, deadline = answer.chat_id, time.monotonic() + STALE_SECONDS
-        with self._queues.join(chat_id) as turn:
-            async with turn:
+        with self._queues.join(chat_id) as lock:
+            async with lock:
                 await self._deliver(answer, reply, deadline)
 
     async def _deliver(self, answer: Answer, reply: Reply | None, deadline: float) -> None:
@@ -72,7 +72,7 @@ class Outbox:
         except TelegramError as error:
             log.warning("dropped a reply to chat %d: %s", answer.chat_id, error)
             if isinstance(error, RetryAfter):
-                await asyncio.sleep(asked_wait(error))  # the chat's later replies must wait too
+                await asyncio.sleep(retry_after(error))  # the chat's later replies must wait too
 
 
 @dataclass(slots=True)
@@ -132,4 +132,4 @@ class _Delivery:
 
     async def _call(self, method: Callable[..., Awaitable[T]], **arguments: Any) -> T:
         call = partial(method, chat_id=self.answer.chat_id, **arguments)
-        return await keep_trying(f"reply in chat {self.answer.chat_id}", call, deadline=self.deadline)
+        return await retry(f"reply in chat {self.answer.chat_id}", call, deadline=self.deadline)

@@ -26,8 +26,8 @@ async def test_channels_take_turns_and_so_do_their_users():
     sent = []
     outbox = spent_outbox(sent.append, send_interval=0.1)
     for line in ["#a flood 1", "#a flood 2", "#a flood 3", "#a alice 1", "#b bob 1", "#b bob 2"]:
-        lane, user, _ = line.split()
-        outbox.reply(lane, user, lambda line=line: line)
+        queue, user, _ = line.split()
+        outbox.reply(queue, user, lambda line=line: line)
     await outbox.empty.wait()
     assert sent == ["#a flood 1", "#b bob 1", "#a alice 1", "#b bob 2", "#a flood 2", "#a flood 3"]
 

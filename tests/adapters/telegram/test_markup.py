@@ -6,7 +6,7 @@ import re
 import pytest
 from telegram import MessageEntity
 
-from evalbot.adapters.telegram.markup import as_typed
+from evalbot.adapters.telegram.incoming import as_typed
 from tests.adapters.telegram.standin import entity, units
 
 ROW = "> row = types.SimpleNamespace(id=2); 3row.id + 42"

@@ -9,8 +9,8 @@ import pytest
 
 from evalbot import AsyncSandbox
 from evalbot.adapters.telegram.adapter import serve
+from evalbot.adapters.telegram.api import TokenRejected
 from evalbot.adapters.telegram.config import TelegramConfig
-from evalbot.adapters.telegram.transport import TokenRejected
 from evalbot.chat.bot import Bot
 from evalbot.definitions import Store
 from evalbot.secret import Secret

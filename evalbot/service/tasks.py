@@ -27,7 +27,6 @@ class Tasks:
         if self._running:
             await asyncio.wait(self._running, timeout=seconds)
 
-    async def cancel(self) -> None:
+    def cancel(self) -> None:
         for task in self._running:
             task.cancel()
-        await self.wait()
