@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message, Platform, always
+from evalbot.service.tasks import until_set
 
 PAGE_SIZE = 2000  # one screen of 80 by 25
 GREETING = "evalbot: try `> 1 + 1`, `@let x = 2` or `@help`. Ctrl-C stops an evaluation, and Ctrl-D leaves."
@@ -28,13 +28,13 @@ async def serve(bot: Bot, stopping: asyncio.Event) -> None:
 
 async def _through_pipe(bot: Bot, stopping: asyncio.Event) -> None:
     platform = Platform(escaped_newlines=True, rate_limited=False)
-    read = partial(_next_in_thread, _lines(bot.source_limit + 1))
-    while (line := await _unless_set(stopping, read)) is not None:
+    lines = _lines(bot.source_limit + 1)
+    while (line := await until_set(stopping, _next_in_thread(lines))) is not None:
         await _answer(bot, platform, line)
 
 
 async def _in_terminal(bot: Bot, stopping: asyncio.Event) -> None:
-    from prompt_toolkit import PromptSession  # a pipe should not wait for it
+    from prompt_toolkit import PromptSession  # slow to import, and a pipe does not need it
 
     platform = Platform(multiline=True, escaped_newlines=True, rate_limited=False)
     session: PromptSession[str] = PromptSession("you: ")
@@ -50,10 +50,10 @@ async def _in_terminal(bot: Bot, stopping: asyncio.Event) -> None:
     interrupted = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
     _write(GREETING)
-    while (line := await _unless_set(stopping, read)) is not None:
+    while (line := await until_set(stopping, read())) is not None:
         interrupted.clear()
         if bot.wants(line, platform):
-            await _unless_set(interrupted, partial(_answer, bot, platform, line))
+            await until_set(interrupted, _answer(bot, platform, line))
             if interrupted.is_set():
                 _write(" Stopped.")
         elif line.strip():
@@ -105,16 +105,3 @@ async def _next_in_thread(lines: Iterator[str]) -> str | None:
 
     threading.Thread(target=read, daemon=True).start()
     return await asyncio.wrap_future(outcome)
-
-
-async def _unless_set(event: asyncio.Event, work: Callable[[], Awaitable[str | None]]) -> str | None:
-    """What `work` gives, or None if `event` comes first, in which case it is cancelled."""
-    if event.is_set():
-        return None
-    working, waiting = asyncio.ensure_future(work()), asyncio.ensure_future(event.wait())
-    try:
-        await asyncio.wait((working, waiting), return_when=asyncio.FIRST_COMPLETED)
-        return working.result() if working.done() else None
-    finally:
-        working.cancel()
-        waiting.cancel()

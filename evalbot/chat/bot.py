@@ -5,15 +5,12 @@ import logging
 
 from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
 from evalbot.chat import repair
-from evalbot.chat.actions import Action, Call, describe
-from evalbot.chat.answers import Answer, say
-from evalbot.chat.commands import COMMANDS, EVALUATE, MORE, Request, explain, parse
-from evalbot.chat.limits import ChatLimits
+from evalbot.chat.commands import COMMANDS, EVALUATE, MORE, Action, Call, Request, describe, explain, parse
+from evalbot.chat.limits import ChatLimits, Limiter, Refused
 from evalbot.chat.messages import Message, Platform, Reply, ScopeKey
-from evalbot.chat.paging import Pager
-from evalbot.chat.turns import Refused, Turns
+from evalbot.chat.replies import Answer, Pager, say
 from evalbot.definitions import DefinitionsError, Store
-from evalbot.rates import RateLimit, Recent
+from evalbot.service.rates import RateLimit, Recent
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +23,9 @@ class Bot:
 
     def __init__(self, box: AsyncSandbox, store: Store, limits: ChatLimits | None = None) -> None:
         self._box, self._store = box, store
-        self._turns = Turns(limits or ChatLimits(), int(box.settings.max_running))
+        self._limiter = Limiter(limits or ChatLimits(), int(box.settings.max_running))
         self._pager = Pager()
-        self._notices = RateLimit(1)  # each refusal is said to a user once a minute, or a flood would be echoed
+        self._notices = RateLimit(1)  # a user is told each refusal once a minute, or the bot would flood too
         self._changed_nothing: Recent[object, bool] = Recent()  # messages whose edits may still change definitions
         self._unanswered: dict[Stop, Message] = {}
 
@@ -86,8 +83,8 @@ class Bot:
             log.error("the definitions of %s stay where they are, and %s has none: %s", old, new, outcome.result.error)
 
     def wind_down(self) -> None:
-        """Let what is running finish, and refuse all else."""
-        self._turns.closed = True
+        """Let running requests finish, and refuse the rest."""
+        self._limiter.closed = True
 
     async def _reply(self, request: Request, message: Message, stop: Stop) -> Reply | None:
         argument = repair.unwrap(request.argument)
@@ -97,10 +94,10 @@ class Bot:
         if request.may_be_prose and not argument:
             return None
         try:
-            async with self._turns.in_order(message) as deadline:
+            async with self._limiter.admit(message) as arrived:
                 if request.command is MORE:
                     return None if message.edited else self._pager.next(message)
-                answer = await self._answer_once(request, message, stop, deadline)
+                answer = await self._answer_once(request, message, stop, arrived)
         except Refused as refusal:
             quoting = _may_be_quotation(request, message) and not repair.opens_block(argument)
             if quoting or self._notices.take((message.user, str(refusal))):
@@ -109,18 +106,18 @@ class Bot:
             answer = say(str(refusal))
         return None if answer is None or stop.is_set() else self._pager.first(answer, message)
 
-    async def _answer_once(self, request: Request, message: Message, stop: Stop, deadline: float) -> Answer | None:
+    async def _answer_once(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
         """Lets one message change the definitions once at most, however it is edited."""
         key = message.scope, message.id
         may_change = self._changed_nothing.pop(key) or not message.edited
         if request.command.changes and not may_change:
             return say("An edit changes no definitions: they are as they were. Please send a new message.")
-        answer = await self._answer(request, message, stop, deadline)
+        answer = await self._answer(request, message, stop, arrived)
         if message.id is not None and may_change and not (answer and answer.changed):
             self._changed_nothing.put(key, True)
         return answer
 
-    async def _answer(self, request: Request, message: Message, stop: Stop, deadline: float) -> Answer | None:
+    async def _answer(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
         command, argument = request.command, request.argument
         if len(message.text.encode(errors="replace")) > self.source_limit:
             return say(f"That is longer than the source limit of {self.source_limit} bytes.")
@@ -132,7 +129,7 @@ class Bot:
             return say("There are no definitions here.")
         if command.for_moderators and not await message.is_moderator():
             return say(f"Only moderators may use {message.platform.prefixes[0]}{command.names[0]} here.")
-        async with self._turns.running(message, deadline, changes=command.changes):
+        async with self._limiter.run(message, arrived, changes=command.changes):
             if stop.is_set():
                 return None
             scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
@@ -154,7 +151,7 @@ def _perform(action: Action, call: Call) -> Answer:
 
 
 def _code_in(text: str, platform: Platform) -> str:
-    """The code of a message that a bare command answers, which may itself be a request."""
+    """The code in the message that a bare command replies to. That message may itself be a command."""
     request = parse(text, platform)
     return repair.unwrap(request.argument if request else repair.without_colours(text))
 

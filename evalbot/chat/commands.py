@@ -1,13 +1,124 @@
-"""The table of commands, how a message names one, and the help that is written from it."""
+"""The commands: what each does, the table of them, how a message names one, and the help written from the table.
+
+To add one, write a function from a Call to an Answer and give it a row in COMMANDS. These functions block, so the Bot
+runs them in a thread.
+"""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
+from unicodedata import normalize
 
-from evalbot.chat import actions
-from evalbot.chat.answers import Answer, say
-from evalbot.chat.messages import Platform
+from evalbot import Result, Stop
+from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
+from evalbot.chat.replies import Answer, Voice, from_result, lines, printed, read_as, say
+from evalbot.definitions import Outcome, Scope, Skipped
+
+MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
+UNTIL_RESTART = "kept until the bot restarts"
+
+
+class Call(NamedTuple):
+    message: Message
+    argument: str
+    scope: Scope
+    stop: Stop
+
+    def ask(self, op: str) -> Result:
+        request = {"op": op, "code": self.argument, "repair": True}
+        return self.scope.ask(request | {"escaped_newlines": self.message.platform.escaped_newlines}, stop=self.stop)
+
+    @property
+    def signature(self) -> dict[str, str]:
+        return {"author": self.message.name, "owner": self.message.owner or self.message.user}
+
+
+Action = Callable[[Call], Answer]
+
+
+def tool(op: str) -> Action:
+    """The action that shows what one of the jail's ops answers."""
+    return lambda call: from_result(call.ask(op))
+
+
+def show_type(call: Call) -> Answer:
+    result = call.ask("type")
+    return from_result(result, result.type)
+
+
+def define(call: Call) -> Answer:
+    escaped_newlines = call.message.platform.escaped_newlines
+    outcome = call.scope.define(
+        call.argument, **call.signature, repair=True, escaped_newlines=escaped_newlines, stop=call.stop
+    )
+    if not (outcome.ok and outcome.entry):
+        return from_result(outcome.result)
+    notes: tuple[str, ...] = (outcome.entry.label,)
+    if not call.scope.persistent:
+        notes += (UNTIL_RESTART if call.message.persistent else MEMORY_ONLY,)
+    text = lines(f"Defined {', '.join(outcome.names)}".rstrip(), printed(outcome.result))
+    return Answer(text, notes=notes + read_as(outcome.result), changed=True)
+
+
+def undefine(call: Call) -> Answer:
+    outcome = call.scope.undefine(call.argument, **call.signature)
+    text = f"Undefined {call.argument}"
+    if outcome.used_by:
+        text += f", but {', '.join(outcome.used_by)} still use{'s' * (len(outcome.used_by) == 1)} {call.argument}"
+    return Answer(text, changed=True) if outcome.ok else from_result(outcome.result)
+
+
+def undo(call: Call) -> Answer:
+    return _taken_back(call.scope.undo(**call.signature))
+
+
+def revert(call: Call) -> Answer:
+    return _taken_back(call.scope.revert(int(call.argument.lstrip("#")), **call.signature))
+
+
+def _taken_back(outcome: Outcome) -> Answer:
+    if not (outcome.ok and outcome.entry):
+        return from_result(outcome.result)
+    names = f" ({', '.join(outcome.names)})" if outcome.names else ""
+    broken = f". No longer loading: {describe(outcome.broken)}" if outcome.broken else ""
+    return Answer(f"Took back {outcome.entry.label}{names}{broken}", changed=True)
+
+
+def reset(call: Call) -> Answer:
+    outcome = call.scope.reset()
+    if not outcome.ok:
+        return from_result(outcome.result)
+    archived = " The old file is archived." if call.scope.persistent else ""
+    return Answer(f"Reset: nothing is defined here now.{archived}", Voice.BOT, changed=True)
+
+
+def list_names(call: Call) -> Answer:
+    names, skipped = call.scope.names(), call.scope.skipped()
+    call.scope.take_unreported()
+    if not (names or skipped):
+        return say("Nothing is defined here.")
+    listed = f"{len(names)} name{'s' * (len(names) > 1)}: {', '.join(names)}" if names else ""
+    return Answer(lines(listed, f"Skipped: {describe(skipped)}" if skipped else ""))
+
+
+def show_source(call: Call) -> Answer:
+    name = normalize("NFKC", call.argument)  # as Python reads identifiers
+    entry, failure = call.scope.names().get(name), ""
+    if entry is None:
+        # Show an entry that no longer loads too, so that somebody can mend it.
+        skipped = [skipped for skipped in call.scope.skipped() if name in skipped.entry.binds]
+        if not skipped:
+            return Answer(f"Not defined here: {call.argument}")
+        entry, failure = skipped[-1].entry, f", skipped ({skipped[-1].reason})"
+    author = f" by {entry.author}" if entry.author else ""
+    separator = "\n" if call.message.platform.multiline else " "
+    return Answer(f"{entry.label.capitalize()}{author}{failure}:{separator}{entry.code.rstrip()}")
+
+
+def describe(skipped: Iterable[Skipped]) -> str:
+    return "; ".join(f"{entry.label}, {reason}" for entry, reason in skipped)
 
 
 @dataclass(frozen=True)
@@ -15,38 +126,38 @@ class Command:
     names: tuple[str, ...]
     parameter: str  # as help shows it
     summary: str
-    action: actions.Action | None = None  # None for those that the Bot answers without the sandbox
+    action: Action | None = None  # None for those that the Bot answers without the sandbox
     changes: bool = False
     for_moderators: bool = False
 
     def accepts(self, argument: str) -> bool:
         if self.parameter == "N":
             return bool(re.fullmatch(r"#?[0-9]{1,9}", argument))
-        # `@undo 3` must not take back some other entry.
+        # A stray argument is refused, or `@undo 3` would take back an entry other than 3.
         return bool(argument) if self.parameter else not (argument and self.changes)
 
     def usage(self, platform: Platform) -> str:
         return f"{platform.prefixes[0]}{self.names[0]} {self.parameter}".rstrip()
 
 
-EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", actions.tool("evaluate"))
-TYPE = Command(("type",), "CODE", "show a value's type", actions.show_type)
+EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", tool("evaluate"))
+TYPE = Command(("type",), "CODE", "show a value's type", show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
 HELP = Command(("help",), "", "list the commands, or explain one")
 COMMANDS = (
     EVALUATE,
-    Command(("let", "define"), "CODE", "evaluate and, if that succeeds, keep it here", actions.define, changes=True),
-    Command(("undefine",), "NAME", "remove a defined name", actions.undefine, changes=True),
-    Command(("undo",), "", "take back your last entry", actions.undo, changes=True),
-    Command(("defs",), "", "list the names defined here", actions.list_names),
-    Command(("src",), "NAME", "show a name's entry, with its number and author", actions.show_source),
+    Command(("let", "define"), "CODE", "evaluate and, if that succeeds, keep it here", define, changes=True),
+    Command(("undefine",), "NAME", "remove a defined name", undefine, changes=True),
+    Command(("undo",), "", "take back your last entry", undo, changes=True),
+    Command(("defs",), "", "list the names defined here", list_names),
+    Command(("src",), "NAME", "show a name's entry, with its number and author", show_source),
     TYPE,
-    Command(("doc",), "NAME", "show a signature and summary", actions.tool("doc")),
-    Command(("timeit",), "CODE", "time a snippet, or compare two written as A ;; B", actions.tool("timeit")),
-    Command(("check",), "LAMBDA", "try a property on generated arguments", actions.tool("check")),
+    Command(("doc",), "NAME", "show a signature and summary", tool("doc")),
+    Command(("timeit",), "CODE", "time a snippet, or compare two written as A ;; B", tool("timeit")),
+    Command(("check",), "LAMBDA", "try a property on generated arguments", tool("check")),
     MORE,
-    Command(("revert",), "N", "take back entry N (moderators)", actions.revert, changes=True, for_moderators=True),
-    Command(("reset",), "", "start afresh here (moderators)", actions.reset, changes=True, for_moderators=True),
+    Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, for_moderators=True),
+    Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, for_moderators=True),
     HELP,
 )
 _BY_NAME = {name: command for command in COMMANDS for name in command.names}
@@ -61,7 +172,7 @@ class Request(NamedTuple):
     command: Command
     argument: str
     may_be_prose: bool = False  # it came by `>`, which people also quote with
-    candidate: bool = False  # nothing but its being valid marks it as code
+    candidate: bool = False  # it may not be code at all, so a syntax error gets no reply
 
 
 def parse(text: str, platform: Platform) -> Request | None:

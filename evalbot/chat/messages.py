@@ -24,7 +24,7 @@ async def always() -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Platform:
-    """How one kind of chat is spelled and what it can show."""
+    """One kind of chat: its command prefixes, and what its messages can hold."""
 
     prefixes: str = "@?"  # each character starts a command; help is written with the first
     measure: Callable[[str], int] = len  # the unit of Message.page_size; at least 1 for each character
@@ -41,11 +41,11 @@ class Message:
     platform: Platform
     text: str
     scope: ScopeKey | None  # the channel or chat, such as ("irc", "libera", "#python"); None has no definitions
-    user: str  # whose turn, rate and @more this is; unique across networks, and hard for one person to vary
+    user: str  # the key for queues, rates and @more; unique across networks, and hard for one person to vary
     name: str  # shown as the author of a definition
     page_size: int  # the most that Reply.text may measure
     owner: str | None = None  # whose entries @undo takes back; written to the definitions file. None means `user`
-    private: bool = False  # nobody quotes prose at a bot in private, so errors are always shown
+    private: bool = False  # in private, `> text` is never a quotation, so errors are always shown
     persistent: bool = True  # if False, the scope's definitions are kept in memory only, and @let says so
     is_moderator: Callable[[], Awaitable[bool]] = never  # asked only by @revert and @reset
     candidate: bool = False  # `text` is a quotation with no `>` or command: run it, but say nothing if it is not code

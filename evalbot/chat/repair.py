@@ -1,4 +1,4 @@
-"""Takes off what chat puts round code, and tells quoted prose from code, all without parsing it.
+"""Strips chat's formatting from code, and tells quoted prose from code, all without parsing it.
 
 Repairs that depend on where strings start, or on whether the code is valid, are made in the jail (guest/repair.py).
 """
@@ -13,13 +13,13 @@ _COLOURS = re.compile(
 )
 # A word alone on a fence's first line names the language. Followed by code, only Python's own names do.
 _LANGUAGE = re.compile(r"(?:[A-Za-z][\w+-]*)?[ \t]*(?:\r?\n|\\n)|(?i:py|py3|python3?|pycon)[ \t]+(?=[\w\"'(\[{>])")
-_PROMPT = re.compile(r"(?:>>>|»>)(?:\s|$)")  # Telegram makes » of >>
+_PROMPT = re.compile(r"(?:>>>|»>)(?:\s|$)")  # Telegram turns >> into »
 _CONTINUATION = re.compile(r"(?:\.\.\.|…)(?:\s|$)")
 
 _PUNCTUATION = ".,!?;:'\"()-"
 _WORD = re.compile(r"[^\W_]++(?>(?:[-'.,:][^\W_]++)*)|https?://\S+")
 _QUOTE_MARKS = re.compile(r"^[> ]+", re.MULTILINE)
-# Words in bold, italics or code, and links: typed so, or as Telegram's formatting is put back.
+# Words in bold, italics or code, and links: as typed, or as the Telegram adapter restores their markup.
 _STYLED = re.compile(r"(?<![\w)\]])([*_~|`]{1,2})(?! )([^*_~|`\n]+)(?<! )\1(?!\w)")
 _LINKED = re.compile(r"\[([^\[\]\n]+)\]\(https?://[^\s()\[]+\)")
 _BLOCK = re.compile(r"(?:while|for|if|with|try|class|lambda)\b.*:")
@@ -81,7 +81,7 @@ def is_prose(text: str) -> bool:
 
 
 def opens_block(text: str) -> bool:
-    """As `while 1: pass` does, which by its punctuation alone is prose."""
+    """Whether this starts like `while 1: pass`, which is_prose would take for prose."""
     return bool(_BLOCK.match(text))
 
 

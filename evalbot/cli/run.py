@@ -22,7 +22,8 @@ def main(arguments: list[str]) -> int:
     if flags["check"] and path is None:
         COMMAND.refuse("--check needs --config FILE")
 
-    from evalbot import config, daemon  # after the flags, so that --help is quick
+    from evalbot import config  # after the flags, so that --help is quick
+    from evalbot.service import daemon
 
     try:
         settings = config.Config() if path is None else config.load(path)

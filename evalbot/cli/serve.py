@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from evalbot import daemon
 from evalbot.adapters.web.config import WebConfig
 from evalbot.cli.flags import Command, Flag
 from evalbot.config import Config, ConfigError, SandboxConfig, load
 from evalbot.secret import Secret
+from evalbot.service import daemon
 
 DEFAULT = WebConfig()
 

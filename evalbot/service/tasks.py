@@ -1,14 +1,33 @@
-"""Work in the background. Unlike in a TaskGroup, one task's failure is logged and the others go on."""
+"""Running asyncio tasks: until an event is set, or in the background."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+async def until_set(event: asyncio.Event, work: Awaitable[T]) -> T | None:
+    """What `work` gives, or None if `event` is set first. Then the work is cancelled, and has ended on return.
+
+    Pass `asyncio.shield(task)` to leave a task running.
+    """
+    working, waiting = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
+    try:
+        if not event.is_set():
+            await asyncio.wait((working, waiting), return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        waiting.cancel()
+        if working.cancel():
+            await asyncio.gather(working, return_exceptions=True)
 
 
 class Tasks:
+    """Background tasks. Unlike in a TaskGroup, one task's failure is logged and the others go on."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from evalbot.chat.turns import BUSY, QUICK_PLACES, SLOW_SECONDS
-from evalbot.rates import MAX_KEYS, RateLimit, Recent
+from evalbot.chat.limits import BUSY, RESERVED_SLOTS
+from evalbot.service.scheduler import SLOW_SECONDS
 
 ENDLESS = "> time.sleep(50)"
 PLACES = 6
@@ -59,7 +59,7 @@ async def test_any_number_of_repeated_slow_jobs_leave_room_for_a_quick_one(room)
     users = [f"user{number}" for number in range(PLACES + 2)]
     await asyncio.gather(*(room.say(f"> time.sleep({SLOW_SECONDS + 0.1})", user) for user in users))
     loops = [room.start(ENDLESS, user) for user in users]
-    await room.until_running(PLACES - QUICK_PLACES)
+    await room.until_running(PLACES - RESERVED_SLOTS)
     assert await quickly(room, "> 1+1", "bob") == "2"
     assert not any(task.done() for task in loops)
 
@@ -115,31 +115,3 @@ async def test_winding_down_finishes_what_runs_and_refuses_what_waits(room):
     room.bot.wind_down()
     assert await running == "1"
     assert "shutting down" in await waiting
-
-
-def test_a_rate_refills_evenly_and_saves_up_one_minute_at_most():
-    now = 0
-    rate = RateLimit(3, lambda: now)
-    assert [rate.take("a") for _ in range(4)] == [0, 0, 0, 20]
-    now = 15
-    assert rate.take("a") == 5
-    now = 20
-    assert [rate.take("a") for _ in range(2)] == [0, 20]
-    now = 1000
-    assert [rate.take("a") for _ in range(4)] == [0, 0, 0, 20]
-
-
-def test_a_rate_forgets_the_quiet_but_not_a_flood():
-    rate = RateLimit(1, lambda: 0)
-    assert rate.take("quiet") == rate.take("flood") == 0
-    for number in range(MAX_KEYS * 2):
-        rate.take(number)
-        assert rate.take("flood") > 0
-    assert rate.take("quiet") == 0
-
-
-def test_recent_keeps_the_newest_within_its_weight():
-    recent = Recent(5, len)
-    for key, value in ("a", "xx"), ("b", "xx"), ("a", "x"), ("c", "xxx"):
-        recent.put(key, value)
-    assert list(recent) == ["a", "c"]

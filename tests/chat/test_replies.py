@@ -5,8 +5,7 @@ import random
 import pytest
 
 from evalbot import AsyncSandbox
-from evalbot.chat.answers import Answer, Voice
-from evalbot.chat.paging import GUARD, Pager
+from evalbot.chat.replies import GUARD, Answer, Pager, Voice
 from evalbot.text import visible
 from tests.chat.room import IRC, TELEGRAM
 

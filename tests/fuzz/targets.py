@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from evalbot import Result
 from evalbot.chat import commands, repair
-from evalbot.chat.answers import Answer, Voice
 from evalbot.chat.messages import Message, Platform, utf8_length, utf16_length
-from evalbot.chat.paging import Pager
+from evalbot.chat.replies import Answer, Pager, Voice
 from evalbot.definitions import DefinitionsError, Entry, format
 from evalbot.wire import data, frames
 

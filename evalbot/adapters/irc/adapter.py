@@ -14,6 +14,7 @@ from evalbot.adapters.irc.outbox import Outbox
 from evalbot.adapters.irc.registration import Registration
 from evalbot.chat.bot import Bot
 from evalbot.service.backoff import backoff
+from evalbot.service.tasks import until_set
 
 log = logging.getLogger(__name__)
 
@@ -48,22 +49,17 @@ async def serve(config: IrcConfig, bot: Bot, stopping: asyncio.Event) -> None:
             delays = reconnect_delays()
         delay = next(delays)
         log.warning("%s: %s; trying again in %.0f s", config.network, reason, delay)
-        try:
-            await asyncio.wait_for(stopping.wait(), delay)
-        except TimeoutError:
-            pass
+        await until_set(stopping, asyncio.sleep(delay))
 
 
 async def run_until_stopped(client: "Client", stopping: asyncio.Event) -> str | None:
     """Why the connection ended, or None if the bot was asked to stop."""
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(client.run())
-        stopped = tasks.create_task(stopping.wait())
-        await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
+        await until_set(stopping, asyncio.shield(running))  # it has to go on reading while the client quits
         if stopping.is_set():
             await client.quit()
         running.cancel()
-        stopped.cancel()
     return None if stopping.is_set() else running.result()
 
 

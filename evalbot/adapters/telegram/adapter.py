@@ -16,7 +16,7 @@ from evalbot.adapters.telegram.chats import Chats
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.telegram.outbox import Outbox
 from evalbot.chat.bot import Bot
-from evalbot.service.tasks import Tasks
+from evalbot.service.tasks import Tasks, until_set
 
 log = logging.getLogger(__name__)
 
@@ -49,19 +49,12 @@ class _Adapter:
         self._inline = InlineQueries(bot, self._tasks)
 
     async def run(self, stopping: asyncio.Event) -> None:
-        listening, stopped = asyncio.create_task(self._listen()), asyncio.create_task(stopping.wait())
         try:
-            await asyncio.wait([listening, stopped], return_when=asyncio.FIRST_COMPLETED)
-            if listening.done():
-                listening.result()
-            listening.cancel()
-            await asyncio.wait([listening])
+            await until_set(stopping, self._listen())
             await self._poller.confirm()
             await self._chats.until_idle()
             await self._tasks.wait(_LAST_DELIVERY_SECONDS)
         finally:
-            listening.cancel()
-            stopped.cancel()
             self._tasks.cancel()
             await self._tasks.wait()
 

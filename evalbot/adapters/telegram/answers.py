@@ -15,7 +15,7 @@ from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.telegram.outbox import NO_PREVIEW, STALE_SECONDS, Answer, Outbox, as_code
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message, utf16_length
-from evalbot.rates import Recent
+from evalbot.service.rates import Recent
 from evalbot.service.tasks import Tasks
 from evalbot.text import visible
 

@@ -14,7 +14,7 @@ from telegram.error import BadRequest, ChatMigrated, RetryAfter, TelegramError
 
 from evalbot.adapters.telegram.api import retry, retry_after
 from evalbot.chat.messages import Reply, utf16_length
-from evalbot.queues import Lines
+from evalbot.service.scheduler import KeyedQueue
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Outbox:
     def __init__(self, api: telegram.Bot, on_migration: Callable[[int, int], None]) -> None:
         self._api = api
         self._on_migration = on_migration
-        self._queues = Lines()
+        self._queues = KeyedQueue()
 
     def has_capacity(self, chat_id: int) -> bool:
         waiting = self._queues.lengths
@@ -56,9 +56,8 @@ class Outbox:
     async def show(self, answer: Answer, reply: Reply | None) -> None:
         """Make the chat show this reply, or none, in place of any earlier one. A failure is logged."""
         chat_id, deadline = answer.chat_id, time.monotonic() + STALE_SECONDS
-        with self._queues.join(chat_id) as lock:
-            async with lock:
-                await self._deliver(answer, reply, deadline)
+        async with self._queues.slot(chat_id):
+            await self._deliver(answer, reply, deadline)
 
     async def _deliver(self, answer: Answer, reply: Reply | None, deadline: float) -> None:
         if time.monotonic() > deadline:

@@ -1,25 +1,27 @@
-"""Runs the web server, for `evalbot serve` and the daemon's `web:` section alike."""
+"""The web server and its static files, for `evalbot serve` and the daemon's `web:` section alike."""
 
 import asyncio
+import json
 import logging
 from functools import partial
+from pathlib import Path
 
+import yaml
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from evalbot import AsyncSandbox, SandboxError
-from evalbot.adapters.web import page
-from evalbot.adapters.web.api import Api
-from evalbot.adapters.web.bodies import BODY_LIMIT_IN_SOURCES
+from evalbot.adapters.web.access import AccessControl, Refusal
+from evalbot.adapters.web.api import BODY_LIMIT_IN_SOURCES, Api
 from evalbot.adapters.web.config import WebConfig
-from evalbot.adapters.web.connections import Doorway
-from evalbot.adapters.web.gate import Gate
-from evalbot.adapters.web.refusal import Refusal
-from evalbot.rates import Recent
+from evalbot.adapters.web.limits import ConnectionLimit
+from evalbot.service.rates import Recent
 
 log = logging.getLogger(__name__)
 
+HERE = Path(__file__).parent
+CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -30,7 +32,7 @@ HEADERS = {
     "Cache-Control": "no-store",
     "Server": "evalbot",
 }
-# Longer than a balancer's own wait, so that it is never this end that closes a connection about to be used.
+# Longer than a balancer's idle timeout, so that we never close a connection that it is about to use.
 KEEPALIVE_SECONDS = 75
 # A class arrives all at once, and each browser opens several connections.
 BACKLOG = 1024
@@ -38,10 +40,10 @@ BACKLOG = 1024
 
 async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -> None:
     """Raises OSError if it cannot listen."""
-    gate = Gate(config)
-    api = Api(config, box, gate)
+    access = AccessControl(config)
+    api = Api(config, box, access)
     runner = web.AppRunner(
-        application(api, gate, BODY_LIMIT_IN_SOURCES * box.settings.source_limit),
+        application(api, access, BODY_LIMIT_IN_SOURCES * box.settings.source_limit),
         handler_cancellation=True,  # a dropped connection stops its evaluation
         access_log=None,  # paths hold session ids
         logger=log,
@@ -52,10 +54,10 @@ async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -
     log.addFilter(is_our_fault)
     await runner.setup()
     assert runner.server
-    expiry = asyncio.create_task(api.visits.expire_idle())
+    expiry = asyncio.create_task(api.sessions.expire_idle())
     try:
-        doorway = partial(Doorway, runner.server, gate, Recent())
-        listener = await asyncio.get_running_loop().create_server(doorway, config.host, config.port, backlog=BACKLOG)
+        protocol = partial(ConnectionLimit, runner.server, access, Recent())
+        listener = await asyncio.get_running_loop().create_server(protocol, config.host, config.port, backlog=BACKLOG)
         try:
             announce(config, listener.sockets[0].getsockname()[1])
             await stopping.wait()
@@ -63,17 +65,17 @@ async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -
             listener.close()
     finally:
         expiry.cancel()
-        api.visits.close_all()
+        await api.sessions.close_all()
         await runner.cleanup()
 
 
-def application(api: Api, gate: Gate, body_limit: int) -> web.Application:
+def application(api: Api, access: AccessControl, body_limit: int) -> web.Application:
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            gate.check_site(request)
+            access.check_site(request)
             if request.match_info.route not in open_routes:
-                gate.check_token(request)
+                access.check_token(request)
             return await handler(request)
         except Refusal as error:
             refusal = error
@@ -89,15 +91,40 @@ def application(api: Api, gate: Gate, body_limit: int) -> web.Application:
         response.headers.update(HEADERS)
 
     app = web.Application(middlewares=[admit], client_max_size=body_limit)
-    app.add_routes(page.routes())
+    app.add_routes(static_routes())
     open_routes = set(app.router.routes())
     app.add_routes(api.routes())
     app.on_response_prepare.append(add_headers)
     return app
 
 
+def static_routes() -> list[web.RouteDef]:
+    """What needs no token: the page's files, the API's schema and the health check.
+
+    The files are read once, here, so no request's path is ever used to open a file.
+    """
+    schema = json.dumps(yaml.safe_load((HERE / "openapi.yaml").read_bytes()), indent=1).encode()
+    files = [file for file in (HERE / "static").iterdir() if file.suffix in CONTENT_TYPES]
+    return [
+        web.get("/healthz", constant(b"ok\n", "text/plain")),
+        web.get("/openapi.json", constant(schema, "application/json")),
+        *(web.get(path_of(file), constant(file.read_bytes(), CONTENT_TYPES[file.suffix])) for file in files),
+    ]
+
+
+def path_of(file: Path) -> str:
+    return "/" if file.name == "index.html" else f"/static/{file.name}"
+
+
+def constant(body: bytes, content_type: str) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return handle
+
+
 def is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs broken HTTP with the bytes that it got. A stranger could fill the log, and a friend leak an id."""
+    """Filters out aiohttp's reports of broken HTTP, which quote it: they could flood the log or leak a session id."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
 
 

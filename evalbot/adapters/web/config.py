@@ -10,7 +10,7 @@ from evalbot.secret import Secret
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
-# Guessing is not slowed down, so the token itself must be out of reach. These characters need no quoting in a link.
+# Wrong guesses are not rate-limited, so the token must be long. These characters need no quoting in a link.
 TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,256}")
 HOST_NAME = re.compile(r"[\w.-]+")
 
@@ -21,7 +21,7 @@ class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     # Off loopback, callers must show this token, unless `public` lets everyone in.
     token: Secret | None = None
     public: bool = False
-    # Names that visitors reach this server by, beyond localhost and its own address.
+    # Names that users reach this server by, beyond localhost and its own address.
     allowed_hosts: tuple[str, ...] = ()
     # Addresses or networks of the proxies whose X-Forwarded-For is believed.
     trusted_proxies: tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class WebConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     max_sessions: Count = 400
     # Thirty students with a few tabs each, and still only a quarter of the whole.
     max_sessions_per_address: Count = 100
-    # Outlasts a teacher's explanation, and frees a class's sessions before the next lesson is far along.
+    # Long enough for a pause in a lesson, and short enough to free one class's sessions for the next.
     session_idle_minutes: Annotated[float, msgspec.Meta(gt=0, le=7 * 24 * 60)] = 30
 
     def __post_init__(self) -> None:

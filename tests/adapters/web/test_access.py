@@ -3,9 +3,8 @@ import subprocess
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from evalbot.adapters.web.access import AccessControl, Refusal
 from evalbot.adapters.web.config import WebConfig
-from evalbot.adapters.web.gate import Gate
-from evalbot.adapters.web.refusal import Refusal
 from tests.adapters.web.client import STOPPED, TOKEN, Client, answer_on
 from tests.daemon import Server
 from tests.support import EVALBOT, free_port, wait_until
@@ -72,10 +71,10 @@ def test_other_addresses_need_a_token_or_public(host):
 
 
 def test_an_exposed_server_answers_to_addresses_but_not_to_strange_names():
-    gate = Gate(WebConfig(host="0.0.0.0", public=True))
-    gate.check_site(make_mocked_request("GET", "/", {"Host": "192.0.2.1:8080", "Origin": "http://192.0.2.1:8080"}))
+    access = AccessControl(WebConfig(host="0.0.0.0", public=True))
+    access.check_site(make_mocked_request("GET", "/", {"Host": "192.0.2.1:8080", "Origin": "http://192.0.2.1:8080"}))
     with pytest.raises(Refusal, match="--allow-host"):
-        gate.check_site(make_mocked_request("GET", "/", {"Host": "rebound.example:8080"}))
+        access.check_site(make_mocked_request("GET", "/", {"Host": "rebound.example:8080"}))
 
 
 @pytest.mark.parametrize(
@@ -90,9 +89,9 @@ def test_an_exposed_server_answers_to_addresses_but_not_to_strange_names():
     ],
 )
 def test_only_trusted_proxies_name_the_client(peer, forwarded, client):
-    gate = Gate(WebConfig(public=True, trusted_proxies=("10.0.0.0/8",)))
+    access = AccessControl(WebConfig(public=True, trusted_proxies=("10.0.0.0/8",)))
     request = make_mocked_request("GET", "/", {"X-Forwarded-For": forwarded}).clone(remote=peer)
-    assert gate.client(request) == client
+    assert access.client(request) == client
 
 
 def test_a_taken_port_is_a_clear_error(server):

@@ -5,7 +5,7 @@ import socket
 import msgspec
 import pytest
 
-from evalbot.adapters.web import bodies
+from evalbot.adapters.web import api
 from tests.adapters.web.client import STOPPED, answer_on
 from tests.support import ROOT, wait_until
 
@@ -191,7 +191,7 @@ def test_the_schema_describes_the_server(server, session):
     schema = server.request("GET", "/openapi.json").json
     described = schema["components"]["schemas"]
     assert described["Result"]["properties"].keys() == server.evaluate("1").keys()
-    for body in bodies.Evaluate, bodies.Complete, bodies.Input, bodies.Interrupt:
+    for body in api.Evaluate, api.Complete, api.Input, api.Interrupt:
         real = msgspec.json.schema(body)["$defs"][body.__name__]
         assert described[body.__name__]["properties"].keys() == real["properties"].keys()
         assert described[body.__name__]["required"] == real["required"]

@@ -1,15 +1,11 @@
-import asyncio
 import json
-import random
 import socket
 from contextlib import ExitStack, closing
 from http.client import IncompleteRead
 
 import pytest
 
-from evalbot.adapters.web.connections import MAX_PER_ADDRESS
-from evalbot.adapters.web.refusal import Refusal
-from evalbot.adapters.web.turns import MAX_WAITING, MAX_WAITING_PER_CLIENT, Queues
+from evalbot.adapters.web.limits import MAX_CONNECTIONS_PER_ADDRESS, MAX_WAITING, MAX_WAITING_PER_CLIENT
 from tests.adapters.web.client import STOPPED
 from tests.daemon import Server
 from tests.support import wait_until
@@ -129,7 +125,7 @@ def test_one_address_cannot_take_every_connection(server):
         return socket.create_connection(("127.0.0.1", server.port), 30, ("127.0.0.7", 0))
 
     with ExitStack() as stack:
-        for _ in range(MAX_PER_ADDRESS):
+        for _ in range(MAX_CONNECTIONS_PER_ADDRESS):
             stack.enter_context(connect())
         assert stack.enter_context(connect()).recv(1) == b""
         assert server.is_up()
@@ -145,27 +141,3 @@ def test_unread_replies_do_not_pile_up(server):
         with pytest.raises((IncompleteRead, ConnectionError)):
             responses[0].read()
         assert len(json.load(responses[-1])["data"]) == 4_000_000
-
-
-async def test_queues_lose_no_turn_to_cancellation_or_refusal():
-    chance, queues = random.Random(1), Queues(2, 5, 0.002, 429, "busy")
-    inside, outcomes = [], set()
-
-    async def visit(key):
-        async with queues.turn(key):
-            inside.append(key)
-            try:
-                assert inside.count(key) <= 2
-                await asyncio.sleep(chance.random() / 500)
-            finally:
-                inside.remove(key)
-
-    for _ in range(30):
-        tasks = [asyncio.create_task(visit(chance.choice("ab"))) for _ in range(20)]
-        for task in chance.sample(tasks, 5):
-            await asyncio.sleep(0)
-            task.cancel()
-        outcomes |= set(map(type, await asyncio.gather(*tasks, return_exceptions=True)))
-    assert outcomes == {type(None), Refusal, asyncio.CancelledError}
-    async with queues.turn("a"), queues.turn("a"), queues.turn("b"), queues.turn("b"):
-        assert queues.waiting == 0

@@ -3,7 +3,7 @@ import sys
 
 SCRIPT = r"""
 import asyncio, logging, threading, urllib.parse, warnings
-from evalbot.logs import set_up_logging
+from evalbot.service.logs import set_up_logging
 from evalbot.secret import Secret
 
 secret = "hun:t\\er/é2" + "-tail"

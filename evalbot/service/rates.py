@@ -1,4 +1,4 @@
-"""Tables about strangers, who can be any number: a rate limit, and the bounded mapping beneath it."""
+"""Bounded per-user tables, since anyone can add a key: a mapping that forgets, and a rate limit built on it."""
 
 import time
 from collections import OrderedDict

@@ -1,14 +1,19 @@
-"""Who a request is from, and whether it may come in."""
+"""Who a request is from, whether it is allowed, and how one is refused."""
 
 import hmac
 import ipaddress
+import logging
+import math
 import re
 import socket
+from typing import Self
 
 from aiohttp import web
 
+from evalbot import SandboxBusy, SandboxError, SandboxUnsupported
 from evalbot.adapters.web.config import WebConfig, is_loopback
-from evalbot.adapters.web.refusal import Refusal
+
+log = logging.getLogger(__name__)
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -16,7 +21,26 @@ AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
 REPLICA_NAME = re.compile(r"[A-Za-z0-9_-]{1,32}")
 
 
-class Gate:
+class Refusal(Exception):
+    """Becomes an HTTP status and `{"error": reason}`. `retry_after` is in seconds."""
+
+    def __init__(self, status: int, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = {} if retry_after is None else {"Retry-After": str(math.ceil(retry_after))}
+
+    @classmethod
+    def of_fault(cls, error: SandboxError) -> Self:
+        """The error's own text may name things on this host, so it goes only to the log."""
+        if isinstance(error, SandboxBusy):
+            return cls(503, "the server has no room for more variables, so this line was undone", retry_after=30)
+        if isinstance(error, SandboxUnsupported):
+            return cls(503, str(error))
+        log.error("the sandbox failed: %s", error)
+        return cls(503, "the sandbox could not run this", retry_after=5)
+
+
+class AccessControl:
     def __init__(self, config: WebConfig) -> None:
         self._token = config.token.reveal().encode() if config.token else None
         self._exposed = config.exposed
@@ -28,7 +52,7 @@ class Gate:
             self._own_names |= {machine, f"{machine}.local"}
 
     def check_site(self, request: web.Request) -> None:
-        """Keep other sites' pages out: by a name that they point at this address, or by a request across origins."""
+        """Refuse other sites' pages, whether they use DNS rebinding or a cross-origin request."""
         host = request.headers.get("Host", "").lower()
         if not self._is_own(name := host_name(host)):
             raise Refusal(403, f"this server does not answer to {name[:100]!r}; its owner can add it with --allow-host")
@@ -41,7 +65,7 @@ class Gate:
                 raise Refusal(403, "requests from other sites' pages are refused")
 
     def _is_own(self, name: str) -> bool:
-        # Only a name can be pointed here by a stranger. An address is where the browser really went.
+        # DNS rebinding needs a name, so an IP address in Host is safe.
         return name in self._own_names or is_loopback(name) or (self._exposed and parse_address(name) is not None)
 
     def check_token(self, request: web.Request) -> None:
@@ -60,7 +84,7 @@ class Gate:
     def client(self, request: web.Request) -> str:
         """The address that limits count against: the nearest hop that is not a trusted proxy."""
         hop = request.remote or ""
-        # Proxies append, so all to the left of the first stranger is that stranger's invention.
+        # Proxies append, so anything to the left of the first untrusted hop may be forged.
         earlier = ",".join(request.headers.getall("X-Forwarded-For", ())).split(",")
         while earlier and self.is_proxy(hop) and (address := parse_address(host_name(earlier.pop().strip()))):
             hop = str(address)

@@ -1,4 +1,4 @@
-"""The log, on standard error: no secret reaches it, and nobody's text can forge a line or steer a terminal."""
+"""The log, on standard error, with secrets redacted, and control characters in users' text escaped."""
 
 import logging
 import sys
@@ -32,7 +32,7 @@ def set_up_logging(level: str = "info", secrets: Iterable[Secret] = ()) -> None:
     """Send all that the process reports, warnings and uncaught exceptions too, through one SafeFormatter."""
     handler = logging.StreamHandler()
     handler.setFormatter(SafeFormatter(secrets))
-    # Below WARNING, libraries log whole requests and protocol lines, with secrets encoded in ways of their own.
+    # Below WARNING, libraries log whole requests and protocol lines, with secrets in encodings that we do not redact.
     logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True)
     logging.captureWarnings(True)
     log = logging.getLogger("evalbot")

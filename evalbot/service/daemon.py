@@ -1,11 +1,11 @@
-"""Runs the configured adapters side by side, until they end or a signal says to leave."""
+"""Runs the configured adapters side by side, until they end or a signal stops them."""
 
 import asyncio
 import logging
 import resource
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from importlib import import_module
 
@@ -16,7 +16,8 @@ from evalbot.adapters import console
 from evalbot.chat.bot import Bot
 from evalbot.config import Config
 from evalbot.definitions import Store
-from evalbot.logs import set_up_logging
+from evalbot.service.logs import set_up_logging
+from evalbot.service.tasks import until_set
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,11 @@ Adapter = Callable[[asyncio.Event], Awaitable[None]]
 
 
 class CannotStart(Exception):
-    """A setting that could be tried only by starting."""
+    """A bad setting that validation cannot find, such as a module that is not installed."""
 
 
 def run(config: Config) -> int:
-    """The whole life of the process. Returns its exit status."""
+    """Run the daemon until it ends, and return the exit status."""
     set_up_logging(config.log_level, config.secrets())
     raise_descriptor_limit()
     try:
@@ -62,19 +63,18 @@ async def _serve(config: Config) -> int:
         if problem := (await box.call(box.sync.layers))["sessions and definitions"]:
             log.warning("there will be no sessions or definitions: %s", problem)
         if config.web and (config.irc or config.telegram):
-            # In one sandbox, web visitors could take every place to run, and all the room for channels' definitions.
+            # In one sandbox, web users could take every slot, and all the memory for channels' definitions.
             web_box = await _open_sandbox(config, resources)
         bot = Bot(box, _open_store(config, box, resources), config.chat)
         adapters = _adapters(config, web_box, bot)
         working = asyncio.gather(*(_watch(name, adapter, stopping) for name, adapter in adapters.items()))
-        await _first_of(working, stopping)
+        await until_set(stopping, asyncio.shield(working))
         if not stopping.is_set():
             return OK if all(working.result()) else FAILED
         log.info("finishing what is running, then leaving")
         bot.wind_down()
-        await _first_of(working, hurrying, box.settings.time_limit + GOODBYE_SECONDS)
-        working.cancel()
-        await asyncio.gather(working, return_exceptions=True)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(until_set(hurrying, working), box.settings.time_limit + GOODBYE_SECONDS)
         return OK
 
 
@@ -95,7 +95,7 @@ def _open_store(config: Config, box: AsyncSandbox, resources: AsyncExitStack) ->
 
 
 def _adapters(config: Config, web_box: AsyncSandbox, bot: Bot) -> dict[str, Adapter]:
-    """By the names that the log gives them. Their libraries are large, so only those in use are imported."""
+    """Keyed by their names in the log. Their libraries are large, so only those in use are imported."""
 
     def adapter(kind: str, *arguments: object) -> Adapter:
         return lambda stopping: import_module(f"evalbot.adapters.{kind}.adapter").serve(*arguments, stopping)
@@ -109,17 +109,11 @@ def _adapters(config: Config, web_box: AsyncSandbox, bot: Bot) -> dict[str, Adap
 
 
 async def _watch(name: str, adapter: Adapter, stopping: asyncio.Event) -> bool:
-    """Whether the adapter ended well. Its failure is its own: the others go on."""
+    """Whether the adapter ended well. A failure is logged, and the other adapters go on."""
     try:
         await adapter(stopping)
     except Exception as error:
-        foreseen = isinstance(error, OSError) or type(error).__module__.startswith("evalbot.")
-        log.error("%s has stopped: %s", name, error, exc_info=not foreseen)
+        expected = isinstance(error, OSError) or type(error).__module__.startswith("evalbot.")
+        log.error("%s has stopped: %s", name, error, exc_info=not expected)
         return False
     return True
-
-
-async def _first_of(work: asyncio.Future[list[bool]], event: asyncio.Event, seconds: float | None = None) -> None:
-    waiting = asyncio.ensure_future(event.wait())
-    await asyncio.wait((work, waiting), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    waiting.cancel()
