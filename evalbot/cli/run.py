@@ -22,8 +22,7 @@ def main(arguments: list[str]) -> int:
     if flags["check"] and path is None:
         COMMAND.refuse("--check needs --config FILE")
 
-    from evalbot import config  # after the flags, so that --help is quick
-    from evalbot.service import daemon
+    from evalbot.service import config, daemon  # after the flags, so that --help is quick
 
     try:
         settings = config.Config() if path is None else config.load(path)

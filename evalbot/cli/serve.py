@@ -9,9 +9,9 @@ from msgspec import structs
 
 from evalbot.adapters.web.config import WebConfig
 from evalbot.cli.flags import Command, Flag
-from evalbot.config import Config, ConfigError, SandboxConfig, load
-from evalbot.secret import Secret
 from evalbot.service import daemon
+from evalbot.service.config import Config, ConfigError, SandboxConfig, load
+from evalbot.service.secret import Secret
 
 DEFAULT = WebConfig()
 

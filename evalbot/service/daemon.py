@@ -14,8 +14,8 @@ import msgspec
 from evalbot import AsyncSandbox, SandboxError
 from evalbot.adapters import console
 from evalbot.chat.bot import Bot
-from evalbot.config import Config
 from evalbot.definitions import Store
+from evalbot.service.config import Config
 from evalbot.service.logs import set_up_logging
 from evalbot.service.tasks import until_set
 

@@ -6,7 +6,7 @@ import textwrap
 import threading
 from collections.abc import Iterable
 
-from evalbot.secret import Redactor, Secret
+from evalbot.service.secret import Redactor, Secret
 from evalbot.text import visible
 
 

@@ -4,7 +4,7 @@ import sys
 SCRIPT = r"""
 import asyncio, logging, threading, urllib.parse, warnings
 from evalbot.service.logs import set_up_logging
-from evalbot.secret import Secret
+from evalbot.service.secret import Secret
 
 secret = "hun:t\\er/é2" + "-tail"
 set_up_logging("debug", [Secret("hun"), Secret(secret)])

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from evalbot.secret import Secret
+from evalbot.service.secret import Secret
 
 # These values go into protocol lines as they are, so each must fit in a line and hold no separator.
 WORD = re.compile(r"[^\x00-\x20\x7f:,][^\x00-\x20\x7f,]{0,99}")

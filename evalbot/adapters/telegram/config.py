@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from evalbot.secret import Secret
+from evalbot.service.secret import Secret
 
 
 class TelegramConfig(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from evalbot.secret import Secret
+from evalbot.service.secret import Secret
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 

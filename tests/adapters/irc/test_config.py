@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from evalbot import config
+from evalbot.service import config
 
 
 def load(tmp_path, settings, host="127.0.0.1"):

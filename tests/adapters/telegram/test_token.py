@@ -13,7 +13,7 @@ from evalbot.adapters.telegram.api import TokenRejected
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.chat.bot import Bot
 from evalbot.definitions import Store
-from evalbot.secret import Secret
+from evalbot.service.secret import Secret
 from tests.adapters.telegram.standin import HANG_UP, SECRET, TOKEN, ApiError
 from tests.support import EVALBOT
 

@@ -13,12 +13,10 @@ from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.web.config import WebConfig
 from evalbot.chat.limits import ChatLimits
-from evalbot.config_file.document import ConfigError
-from evalbot.config_file.kinds import Verbatim
-from evalbot.config_file.reader import ConfigReader
 from evalbot.definitions import Limits
 from evalbot.sandbox.settings import Settings
-from evalbot.secret import Secret
+from evalbot.service.config_reader import ConfigError, Verbatim, read
+from evalbot.service.secret import Secret
 
 __all__ = ["Config", "ConfigError", "SandboxConfig", "load"]
 
@@ -26,7 +24,7 @@ Count = Annotated[int, Meta(ge=1)]
 
 
 class SandboxConfig(Struct, frozen=True, kw_only=True):
-    """Arguments for Sandbox, which has the defaults."""
+    """Arguments for Sandbox. A key that is left out gets its default from Settings."""
 
     time_limit: Annotated[float, Meta(gt=0)] | UnsetType = UNSET
     memory_limit_mb: Count | UnsetType = UNSET
@@ -76,4 +74,4 @@ def _secrets_in(value: object) -> Iterator[Secret]:
 
 def load(path: str | Path) -> Config:
     """Raises ConfigError, which names the line, the key and the cause."""
-    return ConfigReader(Path(path)).read(Config)
+    return read(Path(path), Config)

@@ -1,14 +1,13 @@
 import re
-from typing import get_args, get_type_hints
 
 import msgspec
 import pytest
 import yaml
+from msgspec import inspect
 
-from evalbot.config import Config, ConfigError, load
-from evalbot.config_file.kinds import choices_of, is_list, is_section
 from evalbot.sandbox.settings import Settings
-from evalbot.secret import Secret
+from evalbot.service.config import Config, ConfigError, load
+from evalbot.service.secret import Secret
 from tests.support import ROOT
 
 SECRET = "hunter2"
@@ -148,15 +147,18 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
     assert read(EXAMPLE.replace("\n", "\r\n").encode(encoding)) == read(EXAMPLE)
 
 
+def choices_of(kind):
+    return getattr(kind, "types", [kind])
+
+
 def keys_of(kind, prefix=""):
     """Each setting's dotted name and type."""
     for choice in choices_of(kind):
-        if is_list(choice):
-            yield from keys_of(get_args(choice)[0], prefix)
-        elif is_section(choice):
-            for name, inner in get_type_hints(choice).items():
-                yield prefix + name, inner
-                yield from keys_of(inner, f"{prefix}{name}.")
+        if isinstance(choice, inspect.VarTupleType):
+            yield from keys_of(choice.item_type, prefix)
+        for field in getattr(choice, "fields", ()):
+            yield prefix + field.name, field.type
+            yield from keys_of(field.type, f"{prefix}{field.name}.")
 
 
 def keys_in(data, prefix=""):
@@ -173,7 +175,7 @@ def uncommented(text):
 
 def test_the_example_has_every_key_and_explains_each_value():
     everything = uncommented(uncommented(EXAMPLE))
-    assert keys_in(yaml.safe_load(everything)) == {key for key, _ in keys_of(Config)}
+    assert keys_in(yaml.safe_load(everything)) == {key for key, _ in keys_of(inspect.type_info(Config))}
     assert [line for line in everything.splitlines() if re.match(r"[ -]*\w+: ", line) and "  # " not in line] == []
 
 
@@ -189,5 +191,5 @@ def test_the_example_is_valid_and_its_values_are_the_defaults(read):
 
 
 def test_every_password_and_token_is_a_secret():
-    kinds = [kind for key, kind in keys_of(Config) if key.endswith(("password", "token"))]
-    assert len(kinds) >= 5 and all(Secret in choices_of(kind) for kind in kinds)
+    kinds = [kind for key, kind in keys_of(inspect.type_info(Config)) if key.endswith(("password", "token"))]
+    assert len(kinds) >= 5 and all(inspect.CustomType(Secret) in choices_of(kind) for kind in kinds)

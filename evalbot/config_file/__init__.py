@@ -1,1 +1,0 @@
-"""Reads YAML into the Structs of evalbot.config."""
