@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from evalbot import Sandbox, SandboxError, config
+from evalbot import Sandbox, SandboxError
 from evalbot.cli.flags import Command, Flag
-from evalbot.jail import ids
+from evalbot.runner import ids
+from evalbot.service import config
 from evalbot.text import visible
 
 COMMAND = Command(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 
 from evalbot.cli.flags import Command, Flag
-from evalbot.jail import front
-from evalbot.jail.outcome import FAULT
-from evalbot.jail.settings import UNLIMITED, Settings
+from evalbot.runner import launcher
+from evalbot.runner.run import FAULT, UNLIMITED, Options
 
 _HOME_DIRECTORIES = "/home", "/import", "/export", "/web"
 _CLEAN_ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -24,7 +23,7 @@ def _limit(key: str, flag: str, what: str, value: str, *, unit: int = 1, least: 
             raise ValueError(f"expected a whole number from {least} up, or 'unlimited'")
         return int(text) * unit if int(text) * unit <= most else UNLIMITED
 
-    default = getattr(Settings, key)
+    default = getattr(Options, key)
     return Flag(key, flag, f"{what} (default {default:,}{' bytes' if unit > 1 else ''})", value=value, convert=convert)
 
 
@@ -83,7 +82,7 @@ def _command() -> Command:
             Flag(
                 "wall_time",
                 "--wall-time",
-                f"time by the clock (default {Settings.wall_time:g}, or twice -t if that is more)",
+                f"time by the clock (default {Options.wall_time:g}, or twice -t if that is more)",
                 value="SECONDS",
                 convert=_seconds,
             ),
@@ -102,7 +101,7 @@ def main(arguments: list[str]) -> int:
     variables |= {name: value for name, value in flags.pop("variables") if value is not None}
     homes = [os.path.realpath(path) for path in _HOME_DIRECTORIES] if flags.pop("homes") else []
     environment = {name: value for name, value in variables.items() if value is not None}
-    settings = Settings(words, environment, flags.pop("trees"), flags.pop("hidden") + homes)
-    settings.wall_time = max(settings.wall_time, 2 * (flags["cpu_time"] or 0))
-    vars(settings).update({key: value for key, value in flags.items() if value is not None})
-    return front.run(settings)
+    options = Options(words, environment, flags.pop("trees"), flags.pop("hidden") + homes)
+    options.wall_time = max(options.wall_time, 2 * (flags["cpu_time"] or 0))
+    vars(options).update({key: value for key, value in flags.items() if value is not None})
+    return launcher.run(options)

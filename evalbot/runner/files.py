@@ -1,4 +1,7 @@
-"""Reach files without being led astray: by descriptor, through no symbolic link and across no mount point."""
+"""File operations that an untrusted program cannot redirect: they follow no symbolic link and cross no mount point.
+
+Each `fd` is an O_PATH descriptor.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ import errno
 import os
 import stat
 
-from evalbot.jail.errors import Fault
 from evalbot.kernel import libc
+from evalbot.runner.run import Fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def steps_to(path: str) -> list[str]:
+def prefixes(path: str) -> list[str]:
     """/a, /a/b and /a/b/c for /a/b/c."""
     parts = path.split("/")
     return ["/".join(parts[:end]) for end in range(2, len(parts) + 1)]
@@ -34,23 +37,23 @@ def identity(status: os.stat_result) -> str:
     return f"file/{status.st_dev}/{status.st_ino}"
 
 
-def lasting_identity(place: int) -> tuple[str, int, int]:
-    """With the time of birth, where the file system keeps it: a deleted file's number goes to the next new one."""
-    facts = (ctypes.c_int64 * 32)()
-    libc.call("statx", place, b"", _AT_EMPTY_PATH, _STATX_BTIME, facts)
-    return identity(os.fstat(place)), facts[10], facts[11]
+def identity_with_birth_time(fd: int) -> tuple[str, int, int]:
+    """Inode numbers are reused, so add the birth time, if the file system records it."""
+    buffer = (ctypes.c_int64 * 32)()
+    libc.call("statx", fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, buffer)
+    return identity(os.fstat(fd)), buffer[10], buffer[11]
 
 
-def change_owner(place: int, uid: int, gid: int) -> None:
-    libc.call("fchownat", place, b"", uid, gid, _AT_EMPTY_PATH, label="chown")
+def change_owner(fd: int, uid: int, gid: int) -> None:
+    libc.call("fchownat", fd, b"", uid, gid, _AT_EMPTY_PATH, label="chown")
 
 
-def change_mode(place: int, mode: int) -> None:
-    os.chmod(f"/proc/self/fd/{place}", mode)  # fchmod refuses a descriptor that only names a place
+def change_mode(fd: int, mode: int) -> None:
+    os.chmod(f"/proc/self/fd/{fd}", mode)  # fchmod refuses an O_PATH descriptor
 
 
 def open_without_links(path: str) -> int:
-    """Only a link directly in /, such as /home on some hosts, is followed: no run can have planted it."""
+    """Only a link directly in /, such as /home on some hosts, is followed: no run can have created it."""
     if path.startswith("/"):
         first, slash, rest = path.lstrip("/").partition("/")
         path = os.path.realpath(f"/{first}") + slash + rest
@@ -60,8 +63,8 @@ def open_without_links(path: str) -> int:
 def walk(top: int) -> Iterator[tuple[int, os.stat_result]]:
     """A descriptor and the status of `top` and of all beneath it, each folder before what it holds.
 
-    Mount points, and what is in folders that cannot be read, are left out. It climbs back by "..", so any depth
-    takes only a few descriptors.
+    It skips mount points and the contents of unreadable folders. It goes back up through "..", so it needs only a few
+    descriptors at any depth.
     """
     yield top, os.fstat(top)
     here = os.dup(top)
@@ -71,7 +74,7 @@ def walk(top: int) -> Iterator[tuple[int, os.stat_result]]:
             if not pending[-1][1]:
                 pending.pop()
                 if pending:
-                    here = _climb(here, pending[-1][0])
+                    here = _open_parent(here, pending[-1][0])
             elif (entry := _open_entry(here, pending[-1][1].pop())) is not None:
                 try:
                     status = os.fstat(entry)
@@ -110,7 +113,7 @@ def _names(folder: int) -> list[str]:
         os.close(listing)
 
 
-def _climb(here: int, expected: str) -> int:
+def _open_parent(here: int, expected: str) -> int:
     parent = os.open("..", os.O_PATH, dir_fd=here)
     if identity(os.fstat(parent)) != expected:
         os.close(parent)

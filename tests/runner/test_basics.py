@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from tests.jail.conftest import need_root
 from tests.ordinary_user import as_ordinary_user
+from tests.runner.conftest import need_root
 from tests.support import EVALBOT, need
 
-PROBLEM = "from evalbot.jail.ids import problem; print(problem())"
+PROBLEM = "from evalbot.runner.ids import problem; print(problem())"
 
 
 def test_the_command_is_nobody_with_no_other_group(caller):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.jail.conftest import public_folder
+from tests.runner.conftest import public_folder
 
 ULIMITS = "bash", "-c", "for flag in c f m n s t u; do ulimit -$flag; done"
 

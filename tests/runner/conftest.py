@@ -89,7 +89,7 @@ def _caller(is_root):
     for process in caller.started:
         process.kill()
         with process:
-            process.stdout.closed or process.stdout.read()  # which ends when the hand-back has
+            process.stdout.closed or process.stdout.read()  # which ends once the trees are chowned back
     subprocess.run(["chmod", "-R", "u+rwX", caller.folder], check=True)
     subprocess.run(["rm", "-rf", caller.folder], check=True)  # shutil.rmtree recurses, and some trees are deep
 

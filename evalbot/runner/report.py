@@ -1,4 +1,4 @@
-"""The --report file. Its place may be the run's to write in, so whatever is found there afterwards makes way."""
+"""The --report file. The run may be able to write to its path, so whatever is there afterwards is replaced."""
 
 from __future__ import annotations
 
@@ -7,12 +7,8 @@ import json
 import os
 import stat
 
-from evalbot.jail import files
-from evalbot.jail.errors import Fault, explain
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from evalbot.jail.outcome import Outcome
+from evalbot.runner import files
+from evalbot.runner.run import Fault, Outcome, explain
 
 _DESCRIPTOR_FOLDERS = "/dev/fd", "/proc/self/fd"
 _STANDARD_NAMES = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
@@ -28,9 +24,9 @@ class Report:
             if folder in _DESCRIPTOR_FOLDERS:
                 self._stream = self._inherited_stream()
                 return
-            os.stat(os.path.join(folder, "."))  # it must be a folder now: later, whatever else is there makes way
+            os.stat(os.path.join(folder, "."))  # refuse a non-folder now; _enter would replace it
             self._folder = self._resolve(folder, "/" if os.path.isabs(folder) else os.getcwd())
-            if self._folder == "/dev":  # no run can plant a link there
+            if self._folder == "/dev":  # no run can create a link there
                 self._stream = os.open(given, os.O_WRONLY | os.O_NOCTTY)
             else:
                 self._clear()
@@ -53,7 +49,7 @@ class Report:
     def _inherited_stream(self) -> int:
         is_open = self._name.isdecimal() and os.path.exists(f"/proc/self/fd/{self._name}")
         if not (is_open and os.get_inheritable(int(self._name))):
-            raise self._fault("it is not open")  # or it is one of the jail's own
+            raise self._fault("it is not open")  # a descriptor that is not inheritable is the runner's own
         if fcntl.fcntl(int(self._name), fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
             raise self._fault("it is not open for writing")
         return int(self._name)
@@ -77,7 +73,7 @@ class Report:
             raise self._fault("it is a folder")
         self._replace(b"")
         folder = self._open_folder()
-        _make_way(folder, self._name)
+        _free_name(folder, self._name)
         os.close(folder)
 
     def _open_folder(self) -> int:
@@ -88,18 +84,18 @@ class Report:
 
     def _replace(self, text: bytes) -> None:
         folder = self._open_folder()
-        _make_way(folder, self._name)  # first, so that a run that fills the disk cannot keep a forgery there
-        draft = _unique_name()
+        _free_name(folder, self._name)  # first, so that a forged report goes even if the run has filled the disk
+        temporary = _unique_name()
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
                 file.write(text)
-            os.rename(draft, self._name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(temporary, self._name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
-            _make_way(folder, draft)
+            _free_name(folder, temporary)
             os.close(folder)
 
 
-def _make_way(folder: int, name: str) -> None:
+def _free_name(folder: int, name: str) -> None:
     try:
         os.unlink(name, dir_fd=folder)
     except IsADirectoryError:
@@ -120,9 +116,9 @@ def _is_folder(folder: int, name: str) -> bool:
 
 
 def _enter(folder: int, name: str) -> int:
-    """Step into a folder that was there before the run, making it again if the run took it away."""
+    """Open a subfolder and close `folder`. If the run removed or replaced the subfolder, create it again."""
     if not _is_folder(folder, name):
-        _make_way(folder, name)
+        _free_name(folder, name)
         os.mkdir(name, dir_fd=folder)
     inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     os.close(folder)

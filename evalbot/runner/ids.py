@@ -6,11 +6,11 @@ import os
 import pwd
 import sys
 
-from evalbot.jail.claims import Claims
-from evalbot.jail.errors import Fault
 from evalbot.kernel.privileges import NOBODY
+from evalbot.runner.locks import Locks
+from evalbot.runner.run import Fault
 
-# Rootless containers share the subordinate ids, and keep files under the low ones and the last few.
+# The part of the subordinate range that runs use. Rootless containers own files under the low ids and the last few.
 _POOL = slice(-4096, -96)
 _SMALL_RANGE = 256
 # For a root without subordinate ids: ranges that distributions leave unassigned. The second fits in a container.
@@ -24,35 +24,35 @@ class Ids:
         self.uids, self.gids = _pool("uid"), _pool("gid")
         self.uid = self.gid = -1
 
-    def claim(self, claims: Claims) -> None:
-        # A random start makes it unlikely that a run meets what an earlier one left in a public folder.
+    def lock_one(self, locks: Locks) -> None:
+        # A random start makes it unlikely that a run owns files which an earlier one left in a public folder.
         start = int.from_bytes(os.urandom(4))
         count = min(len(self.uids), len(self.gids))
         for step in range(count):
             index = (start + step) % count
             self.uid, self.gid = self.uids[index], self.gids[index]
-            if claims.take(f"uid/{self.uid}"):
+            if locks.acquire(f"uid/{self.uid}"):
                 return
         raise Fault(f"all {count} subordinate ids are in use by other runs")
 
-    def map_for_warden(self, pid: int) -> None:
-        """Make the caller root in the user namespace of `pid`, where the pool keeps its numbers."""
-        complaints, complain = os.pipe()
-        with open(complaints, errors="replace") as pipe:
+    def map_for_chown(self, pid: int) -> None:
+        """In the user namespace of `pid`, map the caller to root and the pool's ids to themselves."""
+        stderr_read, stderr = os.pipe()
+        with open(stderr_read, errors="replace") as pipe:
             try:
-                helpers = [
-                    _start_helper("newuidmap", [pid, 0, os.getuid(), 1], self.uids, complain),
-                    _start_helper("newgidmap", [pid, 0, os.getgid(), 1], self.gids, complain),
+                children = [
+                    _spawn_idmap("newuidmap", [pid, 0, os.getuid(), 1], self.uids, stderr),
+                    _spawn_idmap("newgidmap", [pid, 0, os.getgid(), 1], self.gids, stderr),
                 ]
             finally:
-                os.close(complain)
-            complaint = " ".join(pipe.read().split())
-        statuses = [os.waitpid(helper, 0)[1] for helper in helpers]
+                os.close(stderr)
+            message = " ".join(pipe.read().split())
+        statuses = [os.waitpid(child, 0)[1] for child in children]
         if any(statuses):
-            raise Fault(f"the subordinate ids cannot be used: {complaint}")
+            raise Fault(f"the subordinate ids cannot be used: {message}")
 
     def map_for_command(self, pid: int) -> None:
-        """Give the user namespace of `pid` the run's id alone, under the number of `nobody`."""
+        """In the user namespace of `pid`, map the run's id to `nobody`, and nothing else."""
         for kind, number in ("uid", self.uid), ("gid", self.gid):
             with open(f"/proc/{pid}/{kind}_map", "wb", buffering=0) as file:
                 file.write(f"{NOBODY} {number} 1".encode())
@@ -69,10 +69,10 @@ def problem() -> str | None:
     return run.stderr.strip().removeprefix("evalbot jail: ") or f"a trial run exited with status {run.returncode}"
 
 
-def _start_helper(name: str, own: list[int], pool: range, complain: int) -> int:
+def _spawn_idmap(name: str, own: list[int], pool: range, stderr: int) -> int:
     arguments = [name, *map(str, [*own, pool.start, pool.start, len(pool)])]
     try:
-        return os.posix_spawnp(name, arguments, {}, file_actions=[(os.POSIX_SPAWN_DUP2, complain, 2)])
+        return os.posix_spawnp(name, arguments, {}, file_actions=[(os.POSIX_SPAWN_DUP2, stderr, 2)])
     except FileNotFoundError:
         raise Fault(f"{name} is missing. Install it: sudo apt install uidmap") from None
 
@@ -96,7 +96,7 @@ def _user() -> str:
 
 
 def _subordinate(kind: str) -> range:
-    """The user's longest range."""
+    """The user's longest range in /etc/subuid or /etc/subgid."""
     names = _user(), str(os.getuid())
     try:
         with open(f"/etc/sub{kind}", errors="replace") as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from evalbot.kernel import landlock
-from tests.jail.conftest import need_root
+from tests.runner.conftest import need_root
 from tests.support import EVALBOT, wait_until
 
 # The same command, on what it takes for a kernel whose Landlock knows nothing of sockets.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import ordinary_user
-from tests.jail.conftest import need_root
+from tests.runner.conftest import need_root
 from tests.support import EVALBOT, need
 
 AT_WORK = "--chown", "work", "sh", "-c"
@@ -52,8 +52,8 @@ def test_the_next_run_recovers_a_tree_that_was_never_handed_back(caller):
     caller.shell("mkdir -m 700 work")
     run = caller.start(*AT_WORK, "touch work/f; echo ready; exec sleep 100")
     assert run.stdout.readline() == "ready\n"
-    keeper = int(Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text())
-    os.killpg(keeper, signal.SIGKILL)
+    monitor = int(Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text())
+    os.killpg(monitor, signal.SIGKILL)
     assert "killed" in run.communicate()[1]
     assert run.returncode == 125
     assert caller.ids not in caller.owners("work")

@@ -1,6 +1,6 @@
-"""Names that one run holds at a time.
+"""Named locks between runs, on uids and on --chown trees.
 
-A claim is an abstract socket: it needs no file, and the kernel lets go of it however its holder dies.
+A lock is a bound abstract socket: it needs no file, and the kernel releases it however its holder dies.
 """
 
 import errno
@@ -11,22 +11,22 @@ def _address(name: str) -> str:
     return f"\0evalbot-jail/{name}"
 
 
-class Claims:
+class Locks:
     def __init__(self) -> None:
         self._held: dict[str, socket] = {}
         self._probe = socket(AF_UNIX, SOCK_DGRAM)
 
-    def take(self, name: str) -> bool:
+    def acquire(self, name: str) -> bool:
         if name not in self._held:
-            claim = socket(AF_UNIX, SOCK_DGRAM)
+            lock = socket(AF_UNIX, SOCK_DGRAM)
             try:
-                claim.bind(_address(name))
+                lock.bind(_address(name))
             except OSError as error:
-                claim.close()
+                lock.close()
                 if error.errno == errno.EADDRINUSE:
                     return False
                 raise
-            self._held[name] = claim
+            self._held[name] = lock
         return True
 
     def held_by_another(self, name: str) -> bool:

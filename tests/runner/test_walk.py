@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from evalbot.jail import files
+from evalbot.runner import files
 
 
 @pytest.mark.parametrize("seed", range(10))
