@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.supervisor import Supervisor
 
 OK, FAILED, NO_SANDBOX, INTERRUPTED = 0, 1, 3, 130
+DEFAULT = Settings()
 
 COMMAND = Command(
     "pyeval [FLAGS] [-e CODE]",
@@ -27,9 +28,15 @@ COMMAND = Command(
     "Exit status: 0 if the code succeeded, 1 if not, 2 for wrong usage, 3 if no sandbox can be built.",
     [
         Flag("code", "-e --expression", "the code to evaluate", value="CODE"),
-        Flag("time_limit", "-t --time-limit", "by the wall clock (5)", value="SECONDS", convert=float, default=5),
         Flag(
-            "memory_limit_mb", "--memory-limit", "what the code may use (256)", value="MB", convert=float, default=256
+            "time_limit", "-t --time-limit", f"by the wall clock ({DEFAULT.time_limit})", value="SECONDS", convert=float
+        ),
+        Flag(
+            "memory_limit_mb",
+            "--memory-limit",
+            f"what the code may use ({DEFAULT.memory_limit_mb})",
+            value="MB",
+            convert=float,
         ),
         Flag(
             "star_imports", "-m --module", "bind a whitelisted module and its public names", value="NAME", repeat=True
@@ -44,9 +51,8 @@ COMMAND = Command(
         Flag(
             "policy",
             "--policy",
-            "restricted (the default), or kernel-only: no language policy and no whitelist, but the same jail",
+            f"{DEFAULT.policy} (the default), or kernel-only: no language policy and no whitelist, but the same jail",
             value="POLICY",
-            default="restricted",
         ),
         Flag("json", "--json", "print the whole result as one JSON object"),
         Flag("images", "--save-images", "write figures to this folder", value="DIR"),
@@ -66,11 +72,10 @@ def run() -> int:
     interactive = flags["code"] is None and os.isatty(0)
     if flags["define"] and (flags["file"] is None or interactive):
         COMMAND.refuse("--define needs -l FILE, and code from -e or standard input")
-    chosen = ("time_limit", "memory_limit_mb", "star_imports", "modules", "policy")
+    names = "time_limit", "memory_limit_mb", "star_imports", "modules", "policy"
+    given = {name: flags[name] for name in names if flags[name] is not None}
     try:
-        settings = Settings(
-            **{name: flags[name] for name in chosen}, auto_import=not flags["no_imports"], warm=interactive
-        )
+        settings = Settings(**given, auto_import=not flags["no_imports"], warm=interactive)
     except ValueError as error:
         COMMAND.refuse(str(error))
     try:
