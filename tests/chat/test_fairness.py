@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from evalbot import AsyncSandbox
 from evalbot.chat.limits import BUSY, RESERVED_SLOTS
 from evalbot.service.scheduler import SLOW_SECONDS
 
@@ -109,9 +110,18 @@ async def test_a_flood_of_loops_that_read_like_prose_gets_its_notice(open_room):
     assert (await room.say("> while 1: pass")).startswith("Slow down")
 
 
-async def test_winding_down_finishes_what_runs_and_refuses_what_waits(room):
-    running, waiting = room.start("> time.sleep(0.5) or 1"), room.start("> 2")
-    await room.until_running(1)
-    room.bot.wind_down()
-    assert await running == "1"
-    assert "shutting down" in await waiting
+async def test_winding_down_finishes_what_runs_and_refuses_what_waits(open_room):
+    started, wound_down = asyncio.Event(), asyncio.Event()
+
+    async def hold():
+        started.set()
+        await wound_down.wait()
+
+    async with AsyncSandbox(host={"hold": hold}, time_limit=60) as box:
+        room = open_room(box)
+        running, waiting = room.start("> hold() or 1"), room.start("> 2")
+        await started.wait()
+        room.bot.wind_down()
+        wound_down.set()
+        assert await running == "1"
+        assert "shutting down" in await waiting

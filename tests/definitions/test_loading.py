@@ -84,9 +84,23 @@ def test_an_entry_that_hangs_among_many_is_waited_for_once(open_bot, monkeypatch
     assert sum(waits) < 3 * open_bot.box.settings.time_limit
 
 
-def test_a_slow_entry_among_many_is_not_taken_for_a_hanging_one(open_bot):
-    open_bot.path.write_bytes(file_of(*((f"x{n} = {n}", f"x{n}") for n in range(400)), ("y = time.sleep(0.8)", "y")))
-    assert (open_bot.ask("x399, y"), open_bot.skipped()) == ("(399, None)", [])
+def test_a_slow_entry_among_many_is_not_taken_for_a_hanging_one(tmp_path, monkeypatch):
+    loads = []
+    with evalbot.Sandbox(time_limit=30, host={"is_first_try": lambda: not loads}) as box, Bot(box, tmp_path) as bot:
+        advance = box.supervisor.advance
+
+        def note_load(*arguments, **options):
+            result, state = advance(*arguments, **options)
+            loads.append((result.status, options["time_limit"]))
+            return result, state
+
+        monkeypatch.setattr(box.supervisor, "advance", note_load)
+        slow = ("while is_first_try(): time.sleep(0.1)\ny = 1", "y")
+        bot.path.write_bytes(file_of(slow, *((f"x{n} = {n}", f"x{n}") for n in range(400))))
+        assert (bot.skipped(), len(bot.scope.names())) == ([], 401)
+    (first_status, first_limit), (second_status, second_limit) = loads[:2]
+    assert (first_status, second_status) == ("timeout", "ok")
+    assert first_limit < 30 <= second_limit
 
 
 def test_many_entries_load_in_one_child_and_are_not_read_again(bot, monkeypatch):

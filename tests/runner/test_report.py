@@ -1,4 +1,6 @@
 import json
+import signal
+import time
 
 import pytest
 
@@ -8,9 +10,20 @@ FORGED = """echo '{"verdict": "ok"}' >"""
 
 
 def test_the_fields(caller):
-    report = caller.report("sleep", "0.1")
+    before = time.monotonic()
+    script = "trap 'echo heard; read line; exit 0' USR1; echo ready; sleep 60 & wait"
+    process = caller.start("--report", "report.json", "sh", "-c", script)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGUSR1)  # once this has been passed on, the jail's clock is running
+    assert process.stdout.readline() == "heard\n"
+    waiting = time.monotonic()
+    time.sleep(0.1)  # wall time that is no CPU time
+    waited = time.monotonic() - waiting
+    process.communicate("go\n")
+    report = json.loads((caller.folder / "report.json").read_text())
     assert (report["verdict"], report["exit_status"], report["message"]) == ("ok", 0, "")
-    assert 0 <= report["cpu_seconds"] < 0.1 <= report["wall_seconds"]
+    assert round(waited, 3) <= report["wall_seconds"] <= time.monotonic() - before
+    assert 0 <= report["cpu_seconds"] < report["wall_seconds"]
     assert 0 < report["peak_memory_bytes"] < 20_000_000
 
 
