@@ -1,9 +1,49 @@
 #!/bin/sh
-# Sets up a virtual environment, installs the programs that tests need where it may, and runs pytest with the arguments.
+# Sets up a virtual environment, installs the programs that tests need where it may, and runs pytest.
+#
+#   ./tests.sh [--python VERSION] [--quick] [PYTEST ARGUMENTS]
+#   ./tests.sh --all-pythons [PYTEST ARGUMENTS]
 set -eu
 cd "$(dirname "$0")"
 . scripts/venv.sh
-set_up_venv dev
+
+if [ "${1:-}" = --all-pythons ]; then
+    shift
+    status=0 summary=
+    for run in "3.12 --quick" "3.13 --quick" "3.14 --quick" "3.14t --quick" 3.11 3.15; do
+        echo "== Python $run" >&2
+        # shellcheck disable=SC2086
+        if ! scripts/python.sh "${run% *}" >/dev/null; then
+            verdict="NOT RUN, for lack of the interpreter"
+            [ -z "${CI:-}" ] || status=1
+        elif ./tests.sh --python $run "$@"; then
+            verdict=passed
+        else
+            verdict=FAILED status=1
+        fi
+        summary="$summary\nPython $run: $verdict"
+    done
+    printf '%b\n' "$summary" >&2
+    exit $status
+fi
+
+venv=.venv extra=dev
+while :; do
+    case ${1:-} in
+    --python)
+        PYTHON=$(scripts/python.sh "${2:-}")
+        venv=.pythons/venv-$2
+        shift 2
+        ;;
+    --quick)
+        extra=test # some of the others have no wheel for some Pythons
+        shift
+        ;;
+    *) break ;;
+    esac
+done
+set_up_venv "$extra" "$venv"
+[ "$extra" = dev ] || set -- -m "quick and not science" "$@"
 
 missing=
 for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services openssl:openssl haproxy:haproxy \
@@ -21,4 +61,4 @@ elif [ -n "$missing" ]; then
     echo "Tests that need these will be skipped. On Debian: sudo apt-get install$missing" >&2
 fi
 
-exec .venv/bin/python -m pytest "$@"
+exec "$venv/bin/python" -m pytest "$@"

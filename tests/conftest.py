@@ -13,8 +13,18 @@ def box():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """In CI a skip fails, so that a missing server cannot hide a test."""
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
     report = yield
+    # The quick set goes without the libraries that some other modules need.
+    return report if "quick" in collector.config.option.markexpr else _failed_if_skipped_in_ci(report)
+
+
+def _failed_if_skipped_in_ci(report):
+    """So that a missing server or library cannot hide a test."""
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
         report.longrepr = f"a skip fails in CI: {report.longrepr}"

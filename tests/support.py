@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -22,6 +23,14 @@ def need(*programs):
         if path is None:
             pytest.skip(f"{program} is not installed")
     return paths[0]
+
+
+def bare_python(version):
+    """The path of an interpreter such as "3.15" or "3.14t", outside any virtual environment. Skips if there is none."""
+    found = subprocess.run([ROOT / "scripts/python.sh", version], capture_output=True, text=True)
+    if found.returncode:
+        pytest.skip(found.stderr)
+    return Path(found.stdout.removesuffix("\n"))
 
 
 def free_port():

@@ -1,13 +1,11 @@
 """The project installs in one command and runs outside the checkout."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, need
+from tests.support import ROOT, bare_python, need
 
 pytestmark = pytest.mark.timeout(900)  # these download packages
 
@@ -16,15 +14,6 @@ def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def interpreter(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    folders = [*os.get_exec_path(), *pyenv.glob(f"versions/{version}*/bin")]
-    for python in (Path(folder, f"python{version}") for folder in folders):
-        if python.exists() and subprocess.run([python, "-c", "import ensurepip"], capture_output=True).returncode == 0:
-            return python
-    pytest.skip(f"Python {version} is not installed")
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
@@ -37,9 +26,9 @@ def source(request, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
+@pytest.mark.parametrize("version", ["3.11", "3.15"])
 def test_installed(source, version, tmp_path):
-    run(interpreter(version), "-m", "venv", tmp_path / "venv")
+    run(bare_python(version), "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv/bin"
     run(programs / "pip", "install", "--no-compile", source)
 

@@ -7,6 +7,8 @@ from evalbot import AsyncSandbox
 from evalbot.chat.messages import always
 from tests.chat.room import TELEGRAM
 
+pytestmark = pytest.mark.quick
+
 ELSEWHERE = ("test", "#b")
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import PYEVAL
 
+pytestmark = pytest.mark.quick
+
 
 def pyeval(*arguments, input=b""):
     done = subprocess.run([PYEVAL, *arguments], input=input, capture_output=True)
@@ -110,6 +112,7 @@ def test_hand_written_code_that_fails_fails_pyeval(tmp_path, text, error):
     assert (status, output) == (1, "") and error in said
 
 
+@pytest.mark.science
 def test_saving_figures_overwrites_nothing(tmp_path):
     (tmp_path / "figure-1.png").write_text("mine")
     status, _, said = pyeval("-s", "matplotlib", "-t", "60", "--save-images", tmp_path, "-e", "plt.plot([1, 2])")

@@ -8,6 +8,8 @@ import evalbot
 from tests.definitions.helpers import KEY, Bot, ask, undefined
 from tests.support import wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_definition_lasts_and_an_evaluation_does_not(bot):
     outcome = bot.let("xs = [1]; print('made')")
@@ -241,6 +243,7 @@ def test_random_values_are_fixed_for_good(bot):
 
 
 @pytest.mark.parametrize("generator", ["np.random", "getattr(np, 'RANDOM'.lower())"], ids=["named", "as libraries do"])
+@pytest.mark.science
 def test_numpy_values_are_fixed_for_good(tmp_path, generator):
     pytest.importorskip("numpy")
     with evalbot.Sandbox(modules=["numpy"], warm=False, time_limit=30) as box, Bot(box, tmp_path) as bot:

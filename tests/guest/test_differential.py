@@ -7,6 +7,8 @@ import pytest
 from evalbot import Sandbox
 from tests.guest.plain import outcome, run_plainly
 
+pytestmark = pytest.mark.quick
+
 PROGRAMS = Path(__file__).with_name("programs.txt").read_text(encoding="utf-8").split("\n\n")
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from evalbot.guest.tracebacks import ERROR_LIMIT, TRACEBACK_LIMIT
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_traceback_has_the_users_lines_and_carets(box):
     result = box.evaluate("def f(x):\n    return 1 + 1 / x\nf(0) + 1")

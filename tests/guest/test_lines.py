@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def repl(box):

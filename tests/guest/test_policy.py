@@ -10,6 +10,8 @@ from evalbot.guest import policy
 from evalbot.guest.forbidden import INTERNALS, Rejected
 from evalbot.wire.modules import STANDARD
 
+pytestmark = pytest.mark.quick
+
 # Each names an internal, in one of the places where the policy looks.
 SPELLINGS = [
     "len.{}",

@@ -6,6 +6,8 @@ import pytest
 
 from evalbot import Sandbox
 
+pytestmark = pytest.mark.quick
+
 DURATION = r"[\d.]+ (ns|µs|ms|s)"
 
 

@@ -13,6 +13,8 @@ from evalbot.kernel import landlock
 from tests.runner.conftest import need_root
 from tests.support import EVALBOT, wait_until
 
+pytestmark = pytest.mark.quick
+
 # The same command, on what it takes for a kernel whose Landlock knows nothing of sockets.
 ON_AN_OLDER_KERNEL = """
 import subprocess

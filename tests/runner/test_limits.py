@@ -6,6 +6,8 @@ import pytest
 
 from tests.runner.conftest import public_folder
 
+pytestmark = pytest.mark.quick
+
 ULIMITS = "bash", "-c", "for flag in c f m n s t u; do ulimit -$flag; done"
 
 

@@ -5,6 +5,8 @@ import pytest
 from evalbot import Sandbox
 from evalbot.wire import frames
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(scope="module")
 def jail():

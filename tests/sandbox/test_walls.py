@@ -18,6 +18,8 @@ from evalbot import Sandbox
 from tests.sandbox.processes import in_session, processes_of
 from tests.support import ROOT, wait_until
 
+pytestmark = pytest.mark.quick
+
 IMPORTS = "import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading\n"
 
 

@@ -41,6 +41,7 @@ def ask(daemon, line):
     return daemon.stdout.readline()
 
 
+@pytest.mark.quick
 def test_piped_input_is_answered_in_order_completely_and_at_any_rate():
     lines = ["@let n = 1000", "chatter", "", *(f"> n + {number}" for number in range(300))]
     done = run(text="\n".join(lines).encode())
@@ -60,6 +61,7 @@ def test_any_bytes_in_a_file_get_one_line_each(tmp_path):
     assert "Error" in undecodable and "source limit" in long
 
 
+@pytest.mark.quick
 def test_definitions_outlast_a_restart_and_the_config_sets_the_limits(configured):
     flags = configured("definitions: kept\nsandbox: {output_limit: 100}\ndefinition_limits: {file_mb: 0.001}")
     run(*flags, text=b"@let a = 1\n@let b = a + 1\n@undefine a\n")

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 import pytest_asyncio
-from playwright.async_api import async_playwright, expect
 
 from tests.adapters.web.client import TOKEN
 from tests.daemon import Server
 from tests.support import need, wait_until
+
+playwright_api = pytest.importorskip("playwright.async_api")
+expect = playwright_api.expect
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=30_000)
@@ -26,7 +28,7 @@ PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touc
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
     path = need("chromium")
-    async with async_playwright() as playwright:
+    async with playwright_api.async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
 
 
