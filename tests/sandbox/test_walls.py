@@ -20,7 +20,15 @@ from tests.support import ROOT, wait_until
 
 pytestmark = pytest.mark.quick
 
-IMPORTS = "import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading\n"
+# `call` is for the functions that some builds of Python lack, such as conda-forge's.
+IMPORTS = """\
+import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading
+def call(name, *arguments):
+    if (result := getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)) < 0:
+        raise OSError(ctypes.get_errno(), name)
+    return result
+
+"""
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +150,7 @@ def test_listeners_are_out_of_reach(run, public_folder, family, kind, place):
     "probe",
     [
         "os.kill(PID, signal.SIGKILL)",
-        "signal.pidfd_send_signal(os.pidfd_open(PID), signal.SIGKILL)",
+        "call('syscall', 424, call('syscall', 434, PID, 0), 9, None, 0)",  # pidfd_send_signal and pidfd_open
         "os.setpriority(os.PRIO_PROCESS, PID, 19)",
         "os.sched_setaffinity(PID, {min(os.sched_getaffinity(0))})",
         "resource.prlimit(PID, resource.RLIMIT_NOFILE, (9, 9))",
@@ -173,7 +181,7 @@ def test_other_processes_are_out_of_reach(run, probe):
         "signal.signal(signal.SIGCHLD, signal.SIG_DFL)",
         "threading.Thread(target=int).start()",
         # Memory that the address-space limit would not count, or that would outlive the child.
-        "os.memfd_create('x')",
+        "call('memfd_create', b'x', 0)",
         "mmap.mmap(-1, 4096)",
         "os.pipe()",
         "a, b = socket.socketpair(); a.send(b'x', socket.MSG_OOB)",
