@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.result import Result
     from evalbot.sandbox.session import Session
     from evalbot.sandbox.stop import Stop
-    from evalbot.wire.errors import HostError
+    from evalbot.protocol.errors import HostError
 
 __all__ = [
     "AsyncProgram",

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from evalbot.kernel import namespaces
+from evalbot.confine import namespaces
 
 IS_ROOT = os.getuid() == 0
 UID, GID = (54321, 54321) if IS_ROOT else (os.getuid(), os.getgid())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from evalbot.definitions.format import as_names
 from evalbot.definitions.outcomes import Entry, Skipped
 from evalbot.sandbox.result import Result
-from evalbot.wire.progress import FINISHED, STARTED
+from evalbot.protocol.progress import FINISHED, STARTED
 
 if TYPE_CHECKING:
     from evalbot.sandbox.state import State

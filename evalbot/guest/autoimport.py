@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evalbot.wire.modules import ALIASES
+from evalbot.protocol.modules import ALIASES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

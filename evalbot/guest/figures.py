@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from evalbot.wire.frames import MAX_IMAGE_BYTES, MAX_IMAGE_SIDE, MAX_IMAGES
+from evalbot.protocol.frames import MAX_IMAGE_BYTES, MAX_IMAGE_SIDE, MAX_IMAGES
 
 
 class Gallery:

@@ -16,7 +16,7 @@ from evalbot.guest.paths import shorten_file_names
 from evalbot.guest.randomness import Randomness
 from evalbot.guest.typenames import type_name
 from evalbot.guest.whitelist import SCIENCE, Whitelist, load
-from evalbot.wire.errors import HostError
+from evalbot.protocol.errors import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn, Protocol
 
-    from evalbot.guest.awaiting import TimerLoop
+    from evalbot.guest.event_loop import TimerLoop
     from evalbot.guest.compiler import Compiled
 
     Message = dict[str, Any]
@@ -156,7 +156,7 @@ class Interpreter:
         namespace.setdefault("__builtins__", self.builtins)  # if the code deleted them, eval would put ours there
         if (body and body.co_flags & _CO_COROUTINE) or (last and last.co_flags & _CO_COROUTINE):
             if self._loop is None or self._loop.is_closed():
-                from evalbot.guest.awaiting import TimerLoop
+                from evalbot.guest.event_loop import TimerLoop
 
                 self._loop = TimerLoop()
             return self._loop.execute(compiled, namespace)

@@ -7,8 +7,8 @@ import io
 import marshal
 import os
 
-from evalbot.wire import frames
-from evalbot.wire.errors import HostError
+from evalbot.protocol import frames
+from evalbot.protocol.errors import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Link:
         return line
 
     def call_host(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-        from evalbot.wire import data
+        from evalbot.protocol import data
 
         try:
             self.send("call", name, data.encode((list(args), kwargs)))

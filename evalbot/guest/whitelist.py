@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from evalbot.guest.forbidden import INTERNALS, RejectedAttribute, RejectedImport
-from evalbot.wire.modules import STANDARD
+from evalbot.protocol.modules import STANDARD
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def load(name: str) -> ModuleType:
             finally:
                 del sys.modules["ssl"]
     if top == "asyncio":
-        __import__("evalbot.guest.awaiting")
+        __import__("evalbot.guest.event_loop")
     __import__(name)
     return sys.modules[name]
 

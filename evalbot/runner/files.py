@@ -10,7 +10,7 @@ import errno
 import os
 import stat
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 from evalbot.runner.run import Fault
 
 TYPE_CHECKING = False

@@ -6,7 +6,7 @@ import os
 import pwd
 import sys
 
-from evalbot.kernel.privileges import NOBODY
+from evalbot.confine.privileges import NOBODY
 from evalbot.runner.locks import Locks
 from evalbot.runner.run import Fault
 

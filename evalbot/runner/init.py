@@ -11,7 +11,7 @@ import select
 import time
 from _signal import SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGXFSZ
 
-from evalbot.kernel import command_rules, landlock, libc, loopback, namespaces, privileges
+from evalbot.confine import command_rules, landlock, libc, loopback, namespaces, privileges
 from evalbot.runner.chown import Trees
 from evalbot.runner.ids import Ids
 from evalbot.runner.meter import Meter, list_processes
@@ -28,7 +28,7 @@ from evalbot.runner.run import CANNOT_RUN, NOT_FOUND, SIGNALLED, UNLIMITED, Opti
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from evalbot.kernel.seccomp import Filter
+    from evalbot.confine.seccomp import Filter
 
 _GRACE_SECONDS = 1  # for a program to tidy up after Ctrl-C
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05  # between measurements; a core fills about 2 MB of memory in 1 ms

@@ -6,7 +6,7 @@ import ctypes
 import os
 import resource
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 from evalbot.runner import files
 from evalbot.runner.run import Fault
 

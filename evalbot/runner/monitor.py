@@ -6,7 +6,7 @@ import os
 import time
 from _signal import SIGKILL, SIGSTOP
 
-from evalbot.kernel import libc, namespaces
+from evalbot.confine import libc, namespaces
 from evalbot.runner import init
 from evalbot.runner.chown import Busy, Ownership, Trees
 from evalbot.runner.ids import Ids

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
-from evalbot.kernel import namespaces
-from evalbot.kernel.namespaces import MS_NODEV, MS_NOEXEC, MS_NOSUID
+from evalbot.confine import namespaces
+from evalbot.confine.namespaces import MS_NODEV, MS_NOEXEC, MS_NOSUID
 from evalbot.runner import files
 from evalbot.runner.chown import Tree, Trees
 from evalbot.runner.run import Options

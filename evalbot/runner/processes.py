@@ -8,7 +8,7 @@ import select
 import time
 from _signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH
 
-from evalbot.kernel import namespaces
+from evalbot.confine import namespaces
 from evalbot.runner.run import FAULT, Fault, Outcome, explain
 
 TYPE_CHECKING = False

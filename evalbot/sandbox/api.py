@@ -12,7 +12,7 @@ from evalbot.sandbox.session import Session
 from evalbot.sandbox.settings import Settings
 from evalbot.sandbox.stop import Stop
 from evalbot.sandbox.supervisor import Supervisor
-from evalbot.wire import data
+from evalbot.protocol import data
 
 Inputs = Mapping[str, Any]
 P = ParamSpec("P")

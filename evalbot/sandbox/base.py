@@ -6,14 +6,14 @@ import _signal
 import _socket
 import os
 
-from evalbot.kernel import processes
+from evalbot.confine import processes
 from evalbot.sandbox import launch
 from evalbot.sandbox.errors import SandboxBusy, SandboxError
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
 from evalbot.sandbox.state import State
 from evalbot.sandbox.timer import Timer
-from evalbot.wire import frames
+from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

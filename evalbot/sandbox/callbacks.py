@@ -10,9 +10,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from evalbot.sandbox.stop import Stop
-from evalbot.wire import data
-from evalbot.wire.errors import HostError
-from evalbot.wire.frames import ProtocolError
+from evalbot.protocol import data
+from evalbot.protocol.errors import HostError
+from evalbot.protocol.frames import ProtocolError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -9,9 +9,9 @@ import os
 import select
 from time import monotonic
 
-from evalbot.kernel import processes
+from evalbot.confine import processes
 from evalbot.sandbox.handles import Descriptor, Socket
-from evalbot.wire import frames
+from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

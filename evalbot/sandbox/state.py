@@ -10,12 +10,12 @@ import struct
 import threading
 from collections import deque
 
-from evalbot.kernel import hosts, processes
+from evalbot.confine import hosts, processes
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, SandboxUnsupported, StateLost
 from evalbot.sandbox.handles import Descriptor, Socket, socket_pair
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.timer import OwnTimer, Timer
-from evalbot.wire import frames
+from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import threading
 from functools import partial
 
-from evalbot.kernel import hosts
+from evalbot.confine import hosts
 from evalbot.sandbox.base import BaseState
 from evalbot.sandbox.conversation import STOPPED, Conversation, Verdict
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
@@ -16,7 +16,7 @@ from evalbot.sandbox.room import Room, Turns
 from evalbot.sandbox.rows import answer_rows
 from evalbot.sandbox.state import State
 from evalbot.sandbox.stop import Stop
-from evalbot.wire.frames import ProtocolError
+from evalbot.protocol.frames import ProtocolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

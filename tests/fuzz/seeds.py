@@ -5,7 +5,7 @@ import zoneinfo
 from decimal import Decimal
 from fractions import Fraction
 
-from evalbot.wire import data, frames
+from evalbot.protocol import data, frames
 from tests.support import ROOT
 
 _RESULT = {"status": "ok", "value": "1", "data": 1, "indent": 2, "truncated": True}

@@ -8,7 +8,7 @@ from evalbot.chat import commands, repair
 from evalbot.chat.messages import Message, Platform, utf8_length, utf16_length
 from evalbot.chat.replies import Answer, Pager, Voice
 from evalbot.definitions import DefinitionsError, Entry, format
-from evalbot.wire import data, frames
+from evalbot.protocol import data, frames
 
 
 def reply(body):

@@ -3,7 +3,7 @@
 import pytest
 
 from evalbot import CompileError, HostError, Sandbox
-from evalbot.wire.modules import STANDARD
+from evalbot.protocol.modules import STANDARD
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["warm", "cold"])

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from evalbot.guest.forbidden import INTERNALS, JUDGED_WHEN_READ
-from evalbot.wire.modules import STANDARD
+from evalbot.protocol.modules import STANDARD
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
 

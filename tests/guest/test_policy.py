@@ -8,7 +8,7 @@ import pytest
 from evalbot import Sandbox
 from evalbot.guest import policy
 from evalbot.guest.forbidden import INTERNALS, Rejected
-from evalbot.wire.modules import STANDARD
+from evalbot.protocol.modules import STANDARD
 
 pytestmark = pytest.mark.quick
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from evalbot.kernel import landlock
+from evalbot.confine import landlock
 from tests.runner.conftest import need_root
 from tests.support import EVALBOT, wait_until
 
@@ -20,7 +20,7 @@ ON_AN_OLDER_KERNEL = """
 import subprocess
 import sys
 from evalbot.cli.jail import main
-from evalbot.kernel import landlock
+from evalbot.confine import landlock
 landlock.version = lambda: 1
 sys.exit(main(sys.argv[1:]))
 """

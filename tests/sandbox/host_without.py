@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 
-from evalbot.kernel import notifications, privileges, seccomp
+from evalbot.confine import notifications, privileges, seccomp
 
 RULES = {
     "namespaces": [(seccomp.fail(errno.EPERM), "unshare")],  # stock Docker

@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from evalbot.kernel import hosts
+from evalbot.confine import hosts
 from tests.ordinary_user import IS_ROOT, as_ordinary_user
 from tests.support import EVALBOT, PYEVAL, ROOT, need
 

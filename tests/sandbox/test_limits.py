@@ -3,7 +3,7 @@
 import pytest
 
 from evalbot import Sandbox
-from evalbot.wire import frames
+from evalbot.protocol import frames
 
 pytestmark = pytest.mark.quick
 

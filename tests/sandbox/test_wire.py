@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalbot import Sandbox
-from evalbot.wire import data, frames
+from evalbot.protocol import data, frames
 from tests.sandbox.test_limits import forged_result
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

@@ -9,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from evalbot.kernel import namespaces
+from evalbot.confine import namespaces
 from tests.adapters.irc.servers import Ngircd
 from tests.adapters.web.client import Client
 from tests.daemon import Daemon

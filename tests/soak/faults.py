@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from evalbot.kernel import processes
+from evalbot.confine import processes
 from tests.sandbox.processes import family, stat_of
 
 

@@ -18,7 +18,7 @@ from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import Limiter
 from evalbot.adapters.web.sessions import Emit, Session, Sessions
 from evalbot.service import metrics
-from evalbot.wire.modules import ALIASES, STANDARD
+from evalbot.protocol.modules import ALIASES, STANDARD
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 
 MOUNT = 0x00020000
 CGROUP = 0x02000000

@@ -4,7 +4,7 @@ import ctypes
 import os
 import resource
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 
 NOBODY = 65534
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from evalbot.kernel import hosts, libc
+from evalbot.confine import hosts, libc
 
 # These calls have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

@@ -9,8 +9,8 @@ import errno
 import termios
 from _socket import AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, IPPROTO_UDP, SOCK_SEQPACKET, SOCK_STREAM
 
-from evalbot.kernel import namespaces
-from evalbot.kernel.seccomp import ALLOW, Filter, Rule, equals, fail, masked
+from evalbot.confine import namespaces
+from evalbot.confine.seccomp import ALLOW, Filter, Rule, equals, fail, masked
 
 _NEW_NAMESPACES = (
     namespaces.MOUNT

@@ -18,7 +18,7 @@ import select
 
 from evalbot.guest import libraries, loop
 from evalbot.guest.link import Link
-from evalbot.kernel import empty_root, guest_rules, hosts, landlock, libc, privileges, processes, seccomp
+from evalbot.confine import empty_root, guest_rules, hosts, landlock, libc, privileges, processes, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 from _signal import SIGCHLD
 from _socket import AF_UNIX, MSG_OOB, SOCK_STREAM
 
-from evalbot.kernel.seccomp import ALLOW, ASK_SUPERVISOR, Rule, equals, fail, masked, not_null
+from evalbot.confine.seccomp import ALLOW, ASK_SUPERVISOR, Rule, equals, fail, masked, not_null
 
 REFUSE = fail(errno.EPERM)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 
 ALLOW = 0x7FFF0000
 ASK_SUPERVISOR = 0x7FC00000

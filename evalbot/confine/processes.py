@@ -7,7 +7,7 @@ import os
 import select
 from _signal import SIGKILL  # `signal` would import enum, which slows a cold start
 
-from evalbot.kernel import libc
+from evalbot.confine import libc
 
 P_PIDFD = 3  # for os.waitid
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on every architecture

@@ -12,8 +12,8 @@ import sys
 from evalbot.guest import rehearsal
 from evalbot.guest.interpreter import Interpreter  # before the walls go up, while its bytecode can be written
 from evalbot.guest.link import FramedOutput, Link
-from evalbot.kernel import guest_rules, libc, privileges, seccomp
-from evalbot.wire import frames
+from evalbot.confine import guest_rules, libc, privileges, seccomp
+from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -134,14 +134,14 @@ def answer_rows(link: Link, interpreter: Interpreter, request: dict[str, Any]) -
 def answer(interpreter: Interpreter, request: dict[str, Any]) -> bytes:
     try:
         if "inputs" in request:
-            from evalbot.wire import data
+            from evalbot.protocol import data
 
             request = {**request, "inputs": data.decode(request["inputs"], trusted=True)}
         reply = interpreter.handle(request)
     except (ValueError, MemoryError) as error:
         reply = interpreter.failure(error)
     if not frames.is_small(value := reply.get("data")):
-        from evalbot.wire import data
+        from evalbot.protocol import data
 
         try:
             reply["data"] = data.encode(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 
-from evalbot.kernel import notifications, processes
+from evalbot.confine import notifications, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from time import monotonic, thread_time
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.timer import Timer
-from evalbot.wire import frames
+from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ class Conversation:
         if not (request.get("data") or op in _ANSWERED_WITH_DATA):
             result.data = None
         elif type(result.data) is bytes:
-            from evalbot.wire import data
+            from evalbot.protocol import data
 
             try:
                 result.data = data.decode(result.data)

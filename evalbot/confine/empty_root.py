@@ -2,8 +2,8 @@
 
 import os
 
-from evalbot.kernel import namespaces, privileges
-from evalbot.kernel.namespaces import MS_NODEV, MS_NOSUID, MS_RDONLY
+from evalbot.confine import namespaces, privileges
+from evalbot.confine.namespaces import MS_NODEV, MS_NOSUID, MS_RDONLY
 
 _KINDS = namespaces.MOUNT | namespaces.PID | namespaces.NETWORK | namespaces.IPC | namespaces.HOST_NAME
 _WORKS = b"+"

@@ -12,7 +12,7 @@ from evalbot.guest.bindings import deleted_by, stored_by, users_of
 from evalbot.guest.compiler import parse
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.whitelist import load
-from evalbot.wire.progress import FINISHED, STARTED
+from evalbot.protocol.progress import FINISHED, STARTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
