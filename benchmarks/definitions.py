@@ -10,6 +10,7 @@ from benchmarks.measure import Goals, medians, ms, table
 from benchmarks.workloads import HELD_OUT
 from evalbot import Sandbox
 from evalbot.definitions import Store, open_file
+from evalbot.protocol.messages import Evaluate
 
 COUNT = 5000
 
@@ -17,18 +18,18 @@ COUNT = 5000
 def definitions(goals: Goals) -> None:
     def ask(scope):
         def call(code):
-            assert scope.ask({"op": "evaluate", "code": code}).ok
+            assert scope.ask(Evaluate(code)).ok
 
         return call
 
     def load(_):
-        scope = open_file(box.supervisor, path)
-        assert scope.ask({"op": "evaluate", "code": f"f{COUNT - 1}(1)"}).value == str(COUNT)
+        scope = open_file(box, path)
+        assert scope.ask(Evaluate(f"f{COUNT - 1}(1)")).value == str(COUNT)
         scope.release()
 
     def load_for_chat(_):
         store = Store(box, folder)
-        assert store.scope(("full",)).ask({"op": "evaluate", "code": "f0(1)"}).value == "1"
+        assert store.scope(("full",)).ask(Evaluate("f0(1)")).value == "1"
         store.close()
 
     with Sandbox() as box, tempfile.TemporaryDirectory() as name:

@@ -1,6 +1,7 @@
 """The folders show the trust boundary, and the manual's links lead somewhere."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -11,21 +12,63 @@ PACKAGE = ROOT / "evalbot"
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
-def parts_imported_by(path):
-    names = []
-    for node in ast.walk(ast.parse(path.read_text())):
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def imports_of(module):
+    """Every module of ours that it names: at the top, in a function, or for type checkers."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.ImportFrom):
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
+            assert not node.level, module
+            names |= {name if (name := f"{node.module}.{each.name}") in MODULES else node.module for each in node.names}
         elif isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("evalbot.")}
+            names |= {alias.name for alias in node.names}
+    return names & MODULES.keys()
 
 
-def test_imports_respect_the_wall():
-    allowed = {"guest": {"guest", "kernel", "wire"}, "kernel": {"kernel"}, "wire": {"wire"}}
-    for path in PACKAGE.rglob("*.py"):
-        part, imported = path.relative_to(PACKAGE).parts[0], parts_imported_by(path)
-        assert imported <= allowed[part] if part in allowed else "guest" not in imported, path
+def part_of(module):
+    return [*module.split("."), "the public API"][1]
+
+
+ABOVE = {"the public API", "protocol", "text", "definitions", "chat", "service", "adapters"}
+MAY_IMPORT = {
+    "text": set(),
+    "protocol": set(),
+    "guest": {"protocol"},
+    "confine": {"protocol"},
+    "sandbox": {"protocol", "confine", "text"},
+    "the public API": {"protocol", "sandbox"},
+    "runner": {"confine", "text"},
+    "definitions": {"the public API", "protocol"},
+    "chat": ABOVE - {"adapters"},
+    "service": ABOVE,
+    "adapters": ABOVE,
+    "cli": ABOVE | {"runner"},
+}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_imports_respect_the_wall_and_the_public_api(module):
+    allowed = MAY_IMPORT[part_of(module)] | {part_of(module)}
+    if module == "evalbot.confine.keeper":  # it starts the guest, once the walls are up
+        allowed.add("guest")
+    assert set(map(part_of, imports_of(module))) <= allowed
+    if part_of(module) != "sandbox":
+        assert "_supervisor" not in MODULES[module].read_text()
+
+
+def test_there_is_no_import_cycle():
+    graphlib.TopologicalSorter({module: imports_of(module) for module in MODULES}).prepare()
+
+
+def test_marshal_does_not_cross_the_wall():
+    users = {part_of(module) for module, path in MODULES.items() if "marshal" in path.read_text()}
+    assert users.isdisjoint({"protocol", "confine", "sandbox"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -119,7 +119,7 @@ class Bot:
 
     async def _answer(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
         command, argument = request.command, request.argument
-        if len(message.text.encode(errors="replace")) > self.source_limit:
+        if self._box.settings.source_error(message.text):
             return say(f"That is longer than the source limit of {self.source_limit} bytes.")
         if command.action is None:
             return explain(argument, message.platform)

@@ -15,6 +15,7 @@ from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
 from evalbot.chat.replies import Answer, Voice, from_result, lines, printed, read_as, say
 from evalbot.definitions import Outcome, Scope, Skipped
+from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippets
 
 MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
 UNTIL_RESTART = "kept until the bot restarts"
@@ -26,9 +27,9 @@ class Call(NamedTuple):
     scope: Scope
     stop: Stop
 
-    def ask(self, op: str) -> Result:
-        request = {"op": op, "code": self.argument, "repair": True}
-        return self.scope.ask(request | {"escaped_newlines": self.message.platform.escaped_newlines}, stop=self.stop)
+    def ask(self, kind: type[Snippet]) -> Result:
+        request = kind(self.argument, repair=True, escaped_newlines=self.message.platform.escaped_newlines)
+        return self.scope.ask(request, stop=self.stop)
 
     @property
     def signature(self) -> dict[str, str]:
@@ -38,13 +39,13 @@ class Call(NamedTuple):
 Action = Callable[[Call], Answer]
 
 
-def tool(op: str) -> Action:
-    """The action that shows what one of the jail's ops answers."""
-    return lambda call: from_result(call.ask(op))
+def tool(kind: type[Snippet]) -> Action:
+    """The action that shows what the jail answers to this kind of request."""
+    return lambda call: from_result(call.ask(kind))
 
 
 def show_type(call: Call) -> Answer:
-    result = call.ask("type")
+    result = call.ask(ShowType)
     return from_result(result, result.type)
 
 
@@ -140,7 +141,7 @@ class Command:
         return f"{platform.prefixes[0]}{self.names[0]} {self.parameter}".rstrip()
 
 
-EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", tool("evaluate"))
+EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", tool(Evaluate))
 TYPE = Command(("type",), "CODE", "show a value's type", show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
 HELP = Command(("help",), "", "list the commands, or explain one")
@@ -152,9 +153,9 @@ COMMANDS = (
     Command(("defs",), "", "list the names defined here", list_names),
     Command(("src",), "NAME", "show a name's entry, with its number and author", show_source),
     TYPE,
-    Command(("doc",), "NAME", "show a signature and summary", tool("doc")),
-    Command(("timeit",), "CODE", "time a snippet, or compare two written as A ;; B", tool("timeit")),
-    Command(("check",), "LAMBDA", "try a property on generated arguments", tool("check")),
+    Command(("doc",), "NAME", "show a signature and summary", tool(ShowDoc)),
+    Command(("timeit",), "CODE", "time a snippet, or compare two written as A ;; B", tool(TimeSnippets)),
+    Command(("check",), "LAMBDA", "try a property on generated arguments", tool(CheckProperty)),
     MORE,
     Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, for_moderators=True),
     Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, for_moderators=True),

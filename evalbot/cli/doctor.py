@@ -11,6 +11,7 @@ import msgspec
 
 from evalbot import Sandbox, SandboxError
 from evalbot.cli.flags import Command, Flag
+from evalbot.protocol.messages import Evaluate
 from evalbot.runner import ids
 from evalbot.service import config
 from evalbot.text import visible
@@ -87,8 +88,7 @@ def _limits_memory(box: Sandbox) -> bool:
 
 
 def _ends_loops(box: Sandbox) -> bool:
-    loop = {"op": "evaluate", "code": "while True: pass"}
-    return box.supervisor.run(loop, time_limit=_LOOP_SECONDS).status == "timeout"
+    return box.send(Evaluate("while True: pass"), time_limit=_LOOP_SECONDS).status == "timeout"
 
 
 _PROBES: dict[str, Callable[[Sandbox], bool]] = {

@@ -5,19 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
+from evalbot import Result, Sandbox, SandboxError, Settings
 from evalbot.cli.flags import Command, Flag
 from evalbot.cli.streams import run_command, write
-from evalbot.sandbox import launch
-from evalbot.sandbox.errors import SandboxError
-from evalbot.sandbox.result import Result
-from evalbot.sandbox.settings import Settings
+from evalbot.protocol.messages import Evaluate, ShowType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from evalbot.definitions import Scope
-    from evalbot.sandbox.supervisor import Supervisor
 
 OK, FAILED, NO_SANDBOX, INTERRUPTED = 0, 1, 3, 130
 DEFAULT = Settings()
@@ -88,18 +85,14 @@ def run() -> int:
 
 
 def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
-    keeper = launch.spawn(settings)  # it starts up while this process imports the rest
-    from evalbot.sandbox.supervisor import Supervisor
-
-    supervisor = Supervisor(settings, keeper)
-    try:
+    with Sandbox.starting(settings) as box:  # it starts up while this process imports the rest
         scope = None
         if flags["file"] is not None:
             from evalbot.definitions import open_file
 
-            scope = open_file(supervisor, flags["file"], missing_ok=flags["define"])
+            scope = open_file(box, flags["file"], missing_ok=flags["define"])
         try:
-            supervisor.base()
+            box.wait_until_ready()
         except ValueError as error:
             return report(Result("rejected", error=str(error)), flags)
         if scope:
@@ -109,23 +102,21 @@ def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
             if not loaded.ok:
                 return report(loaded, flags)
         if not interactive:
-            return report(evaluate(supervisor, scope, flags), flags)
+            return report(evaluate(box, scope, flags), flags)
         from evalbot.cli.repl import Repl
 
-        Repl(supervisor, scope.take_state() if scope else None, lambda result: report(result, flags)).run()
+        Repl(box, scope.take_state() if scope else None, lambda result: report(result, flags)).run()
         return OK
-    finally:
-        supervisor.close()
 
 
-def evaluate(supervisor: Supervisor, scope: Scope | None, flags: dict[str, Any]) -> Result:
+def evaluate(box: Sandbox, scope: Scope | None, flags: dict[str, Any]) -> Result:
     code = flags["code"]
     if code is None:
         from importlib.util import decode_source
 
-        limit = supervisor.settings.source_limit
-        if len(source := sys.stdin.buffer.read(limit + 1)) > limit:
-            return Result("rejected", error=f"source limit exceeded ({limit:,} bytes)")
+        source = sys.stdin.buffer.read(box.settings.source_limit + 1)
+        if too_long := box.settings.source_error(source):
+            return Result("rejected", error=too_long)
         try:
             code = decode_source(source)
         except (SyntaxError, UnicodeError, LookupError) as error:
@@ -135,8 +126,8 @@ def evaluate(supervisor: Supervisor, scope: Scope | None, flags: dict[str, Any])
         if outcome.ok:
             outcome.result.value = f"Defined {', '.join(outcome.names)}".rstrip()
         return outcome.result
-    request = {"op": "type" if flags["type_only"] else "evaluate", "code": code, "data": flags["json"]}
-    return scope.ask(request) if scope else supervisor.run(request)
+    request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"])
+    return scope.ask(request) if scope else box.send(request)
 
 
 def report(result: Result, flags: dict[str, Any]) -> int:

@@ -16,12 +16,8 @@ from prompt_toolkit.key_binding.bindings.completion import generate_completions
 from prompt_toolkit.lexers import PygmentsLexer
 from pygments.lexers.python import PythonLexer
 
+from evalbot import Result, Sandbox, Session, State, Stop
 from evalbot.cli.streams import write
-from evalbot.sandbox.result import Result
-from evalbot.sandbox.session import Session
-from evalbot.sandbox.state import State
-from evalbot.sandbox.stop import Stop
-from evalbot.sandbox.supervisor import Supervisor
 from evalbot.text import visible
 
 INDENT = "    "
@@ -29,8 +25,8 @@ _UNDONE = ("timeout", "memory", "output_limit")
 
 
 class Repl:
-    def __init__(self, supervisor: Supervisor, state: State | None, report: Callable[[Result], object]) -> None:
-        self._session = Session(supervisor, self._input, self._print, state)
+    def __init__(self, box: Sandbox, state: State | None, report: Callable[[Result], object]) -> None:
+        self._session = box.session(self._input, self._print, state=state)
         self._report = report
         self._open_line = ""  # what has been printed since the last newline
         self._editor: PromptSession[str] = PromptSession(

@@ -1,1 +1,1 @@
-"""The kernel's walls: seccomp, Landlock, namespaces and privileges. Shared by the evaluator and the command jail."""
+"""All that builds a wall: seccomp, Landlock, namespaces, rlimits, the keeper and the fork loop. Trusted."""

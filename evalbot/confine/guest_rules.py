@@ -60,4 +60,4 @@ EVERY_CHILD: list[Rule] = [
     (REFUSE, "rt_sigaction", equals(0, SIGCHLD), not_null(1)),  # while it is ignored, no child is left a zombie
 ]
 SINGLE_USE: list[Rule] = [*EVERY_CHILD, (REFUSE, "clone fork")]
-SUPERVISED_FORK: list[Rule] = [(ASK_SUPERVISOR, "clone fork")]
+GATED_FORK: list[Rule] = [(ASK_SUPERVISOR, "clone fork")]

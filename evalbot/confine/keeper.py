@@ -2,7 +2,7 @@
 
     supervisor    the caller's process; holds the other end of descriptor 3
       keeper      this process: builds the namespaces, runs no user code, and ends the rest when the supervisor goes
-        base      behind every wall; loads the interpreter, then forks on order (loop.py)
+        base      behind every wall; loads the interpreter, then forks on order (fork_loop.py)
 
 Confinement is the ordered list in `start`. Namespaces or Landlock may be missing, but not both.
 Any other failure aborts.
@@ -16,36 +16,49 @@ import os
 import resource
 import select
 
-from evalbot.guest import libraries, loop
-from evalbot.guest.link import Link
-from evalbot.confine import empty_root, guest_rules, hosts, landlock, libc, privileges, processes, seccomp
+from evalbot.confine import (
+    empty_root,
+    fork_loop,
+    guest_rules,
+    hosts,
+    landlock,
+    libc,
+    libraries,
+    privileges,
+    processes,
+    seccomp,
+)
+from evalbot.guest.server import Server  # before the walls go up, while its bytecode can be written
+from evalbot.protocol.frames import Link
+from evalbot.protocol.messages import BadSettings, Ready, Start, Unfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
 _SOCKET = 3
 _BLOCK_BYTES = 4 << 20
 _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
 
 
-def main(settings: dict[str, Any], readable: list[str]) -> NoReturn:
+def main(readable: list[str]) -> NoReturn:
     link = Link(_SOCKET)
     try:
-        start(link, settings, readable)
+        start(link, link.receive(), readable)
     except Exception as error:
-        link.send("unfit", hosts.explain(error) if isinstance(error, OSError) else repr(error))
+        link.send(Unfit(hosts.explain(error) if isinstance(error, OSError) else repr(error)))
     finally:
         os._exit(1)
 
 
-def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
+def start(link: Link, settings: Start, readable: list[str]) -> None:
     if reason := hosts.unsupported():
         raise OSError(reason)
     libc.close_range(_SOCKET + 1)
     supervisor = processes.open_pidfd(os.getppid())
     os.chdir("/")
-    base_filter, filters = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE), loop.Filters()
+    base_filter = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE)
+    child_walls = fork_loop.ChildWalls(settings.cpu_limit)
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
@@ -69,23 +82,23 @@ def start(link: Link, settings: dict[str, Any], readable: list[str]) -> None:
     base_filter.load()
     check_walls()
 
-    room_to_load = processes.address_space(own_size) + _LOADING_BYTES + settings["memory_limit"]
+    room_to_load = processes.address_space(own_size) + _LOADING_BYTES + settings.memory_limit
     privileges.limit(resource.RLIMIT_AS, room_to_load)
     try:
-        interpreter = loop.load_interpreter(settings, link)
+        server = Server(settings, link)
     except ValueError as error:
-        link.send("refused", str(error))
+        link.send(BadSettings(str(error)))
         return
     gc.freeze()  # a collection in a child would otherwise copy every page that it inherited
     size = processes.address_space(own_size)
     os.close(own_size)
     if any(map(is_open, range(_SOCKET + 1, 64))):
-        link.send("refused", "the prelude or a module left a file or socket open, which every evaluation would share")
+        link.send(BadSettings("the prelude or a module left a file or socket open, which every evaluation would share"))
         return
-    size -= reserved_memory(size, settings["memory_limit"])
-    privileges.limit(resource.RLIMIT_AS, size + settings["memory_limit"])
-    link.send("ready", no_namespaces, no_landlock, size)
-    loop.serve(link, interpreter, filters, settings)
+    size -= reserved_memory(size, settings.memory_limit)
+    privileges.limit(resource.RLIMIT_AS, size + settings.memory_limit)
+    link.send(Ready(no_namespaces, no_landlock, size))
+    fork_loop.run(link.socket, child_walls, server.serve, with_hooks=bool(settings.modules))
 
 
 def check_walls() -> None:

@@ -22,9 +22,10 @@ class _Finder:
         return spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
-def adopt(folders: list[str], module_files: dict[str, str]) -> list[str]:
-    """Import from these places from now on, and return every path that importing needs."""
-    sys.path += folders
+def adopt(places: list[str]) -> list[str]:
+    """Import from these places, each a folder or NAME=FILE, and return every path that importing needs."""
+    module_files = dict(place.split("=", 1) for place in places if not place.startswith("/"))
+    sys.path += [place for place in places if place.startswith("/")]
     sys.meta_path.insert(0, _Finder(module_files))
     packages = [file.removesuffix("/__init__.py") for file in module_files.values()]
     time_zones = ["/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo"]

@@ -1,7 +1,10 @@
 """Namespaces and mounts."""
 
 import ctypes
+import fcntl
 import os
+import struct
+from _socket import AF_INET, SOCK_DGRAM, socket
 
 from evalbot.confine import libc
 
@@ -17,6 +20,7 @@ MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
 MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
 
 _MNT_DETACH = 2
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _MOUNT_SETATTR = 442  # the same on every architecture
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 
@@ -75,3 +79,10 @@ def pivot_root(root: str) -> None:
 
 def set_host_name(name: str) -> None:
     libc.call("sethostname", name.encode(), len(name))
+
+
+def bring_up_loopback() -> None:
+    """Let the namespace's processes reach each other at 127.0.0.1, which is not the host's."""
+    handle = socket(AF_INET, SOCK_DGRAM)
+    fcntl.ioctl(handle.fileno(), _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    handle.close()

@@ -1,11 +1,19 @@
-"""Turn a table of rules into a seccomp filter, with the system's libseccomp."""
+"""seccomp: filters made from tables of rules by libseccomp, and answers to the calls that wait at a listener."""
 
 from __future__ import annotations
 
 import ctypes
+import errno
+import fcntl
 import os
+import select
+import struct
 
 from evalbot.confine import libc
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 ALLOW = 0x7FFF0000
 ASK_SUPERVISOR = 0x7FC00000
@@ -15,6 +23,11 @@ _NEW_LISTENER = 8
 _NOT_EQUAL = 1
 _MASKED_EQUAL = 7
 _INSTRUCTION_BYTES = 8
+
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101  # a listener's ioctls
+_NOTIFICATION = struct.Struct("QI68x")  # id, pid
+_RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
+_CONTINUE = 1
 
 
 class Condition(ctypes.Structure):
@@ -29,9 +42,9 @@ class _Program(ctypes.Structure):
 Rule = tuple[int, str, *tuple[Condition, ...]]
 
 
-def fail(errno: int) -> int:
+def fail(error: int) -> int:
     """The action that makes a call fail with this error."""
-    return 0x00050000 | errno
+    return 0x00050000 | error
 
 
 def masked(argument: int, mask: int, value: int) -> Condition:
@@ -93,3 +106,17 @@ def _libseccomp() -> ctypes.CDLL:
 def _check(result: int) -> None:
     if result < 0:
         raise OSError(-result, f"libseccomp: {os.strerror(-result)}")
+
+
+def answer(listener: int, allowed: Callable[[int], bool]) -> None:
+    """Let one waiting call go on if allowed(pid), or fail it. Never blocks, if one thread calls it at a time."""
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    if not any(events & select.POLLIN for _, events in waiting.poll(0)):
+        return
+    try:
+        call, pid = _NOTIFICATION.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size)))
+        verdict = (0, _CONTINUE) if allowed(pid) else (-errno.EPERM, 0)
+        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call, 0, *verdict))
+    except FileNotFoundError:
+        pass  # the caller was killed or stopped while it waited

@@ -7,11 +7,12 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
 
-from evalbot.definitions.format import Addition, Document, add_entry, as_names, normalized, take_back
-from evalbot.definitions.loading import Loaded, Rules, answer_of, bind, load
+from evalbot import Result
+from evalbot.definitions.format import Addition, Document, add_entry, normalized, take_back
+from evalbot.definitions.loading import Loaded, Rules, bind, load, names_in
 from evalbot.definitions.media import Stamp
 from evalbot.definitions.outcomes import DefinitionsError, Entry, Outcome
-from evalbot.sandbox.result import Result
+from evalbot.protocol.messages import Define, FindUsers, Inspect
 
 if TYPE_CHECKING:
     from evalbot import Stop
@@ -39,14 +40,11 @@ def inspect(
     rules: Rules, code: str, reading: dict[str, bool], author: str, owner: str, stop: Stop | None
 ) -> tuple[Result, Entry | None]:
     """Draft an entry. This asks the base state, so no earlier definition can change the text or hide its names."""
-    result = rules.supervisor.run({"op": "inspect", "code": normalized(code), **reading}, stop=stop)
-    answer = answer_of(result)
+    result = rules.box.send(Inspect(normalized(code), **reading), stop=stop)
     if not result.ok:
         return result, None
-    if not isinstance(answer.get("code"), str):
-        return Result("crashed", error="the definition could not be inspected"), None
-    binds, deletes = as_names(answer.get("binds")), as_names(answer.get("deletes"))
-    return result, _draft(normalized(answer["code"]), author, owner)._replace(binds=binds, deletes=deletes)
+    binds, deletes = names_in(result.data.binds), names_in(result.data.deletes)
+    return result, _draft(normalized(result.data.code), author, owner)._replace(binds=binds, deletes=deletes)
 
 
 def define(rules: Rules, view: View, draft: Entry, read_as: str | None, room: float, stop: Stop | None) -> Change:
@@ -54,18 +52,17 @@ def define(rules: Rules, view: View, draft: Entry, read_as: str | None, room: fl
     if old.failure:
         return Change(Outcome(old.failure))
     number = _fit(view.document, draft, room).document.last_number  # now, and again once its names are known
-    request = {"op": "define", "code": draft.code, "number": number, "seed": draft.seed, "guards": rules.chat}
-    result, state = rules.supervisor.advance(request, old.state, evictable=rules.chat, stop=stop)
+    request = Define(draft.code, number, draft.seed, checked=rules.chat)
+    result, state = rules.box.advance(request, old.state, evictable=rules.chat, stop=stop)
     result.read_as = read_as
     if state is None:
         return Change(Outcome(result))
     try:
-        answer = answer_of(result)
-        binds = tuple(dict.fromkeys(draft.binds + as_names(answer.get("bound"))))
-        if result.data is None or sum(map(len, binds)) > NAMES_CHARACTERS:
+        reply = result.data
+        binds = tuple(dict.fromkeys(draft.binds + names_in(reply.bound)))
+        if reply.bound is None or sum(map(len, binds)) > NAMES_CHARACTERS:
             raise DefinitionsError("that binds more names than one definition may")
-        claimed = answer.get("seconds")
-        seconds = max(result.seconds - FORK_SECONDS, min(claimed, result.seconds) if type(claimed) is float else 0, 0)
+        seconds = max(result.seconds - FORK_SECONDS, min(result.seconds, reply.seconds), 0)
         if old.seconds + seconds > rules.load_seconds:
             raise DefinitionsError(f"the definitions would take more than {rules.load_seconds:g} s to load")
         addition = _fit(view.document, draft._replace(binds=binds), room)
@@ -75,7 +72,7 @@ def define(rules: Rules, view: View, draft: Entry, read_as: str | None, room: fl
     entry = addition.document.entries[-1]
     names = dict(old.names)
     bind(names, entry, binds)
-    for name in as_names(answer.get("absent")):
+    for name in names_in(reply.absent):
         names.pop(name, None)
     shown = tuple(name for name in binds if name in names)
     loaded = Loaded(addition.document.entries, names, state, old.skipped, old.seconds + seconds)
@@ -89,11 +86,12 @@ def undefine(rules: Rules, view: View, name: str, author: str, owner: str, room:
         raise DefinitionsError(f"{name[:80]} is not defined here")
     draft = _draft(f"del {name}", author, owner)._replace(deletes=(name,))
     # Asked of the old state, which is the caller's to close whatever happens.
-    users = answer_of(rules.supervisor.run({"op": "users", "name": name}, view.loaded.state)).get("users")
+    found = rules.box.send(FindUsers(name), view.loaded.state)
+    users = names_in(found.data.names) if found.ok else ()
     change = define(rules, view, draft, None, room, None)
     if change.loaded is None:
         return change
-    used_by = tuple(user for user in dict.fromkeys(as_names(users)) if user in change.loaded.names)
+    used_by = tuple(user for user in dict.fromkeys(users) if user in change.loaded.names)
     return change._replace(outcome=change.outcome._replace(names=(name,), used_by=used_by))
 
 

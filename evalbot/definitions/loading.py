@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
+from evalbot import Result, Sandbox, State
 from evalbot.definitions.format import as_names
 from evalbot.definitions.outcomes import Entry, Skipped
-from evalbot.sandbox.result import Result
-from evalbot.protocol.progress import FINISHED, STARTED
+from evalbot.protocol.messages import EntriesLoaded, EntryStarted, FindBindings, LoadEntries, Progress
 
-if TYPE_CHECKING:
-    from evalbot.sandbox.state import State
-    from evalbot.sandbox.supervisor import Supervisor
-
-BATCH_CHARACTERS = 1_000_000  # with PIECE_CHARACTERS, keeps a request under the 16 MB that the jail accepts
+BATCH_CHARACTERS = 1_000_000  # a request counts against the child's memory limit
 PIECE_CHARACTERS = 3_500_000
-CAUTIOUS_WIDTH = 64  # failures come in flocks, and each one costs sending its batch twice
-QUIET_WIDTH = 256  # printing progress slows a load by a fifth, so longer batches print none until one has failed
+BATCH_SECONDS = 1  # after this a child starts no further entry, so a failure costs no more than this to run again
+CAUTIOUS_WIDTH = 64  # failures tend to be adjacent, and each one costs running its batch twice
 REASON_CHARACTERS = 300  # reasons are kept, logged and shown, and the jail chooses them
-LONGEST_BATCH_SECONDS = 60  # what the supervisor allows
+LONGEST_ENTRY_SECONDS = 60  # what the child's CPU rlimit allows
 
 
 class Rules(NamedTuple):
     """How one scope's entries are run."""
 
-    supervisor: Supervisor
-    time_limit: float
-    output_limit: int
+    box: Sandbox
     load_seconds: float
     filename: str  # for tracebacks
-    chat: bool  # guards on, states evictable, and hand-written code is skipped like any entry if it fails
+    chat: bool  # definitions are checked, states are evictable, and hand-written code that fails is skipped
 
 
 class Loaded(NamedTuple):
@@ -57,9 +51,9 @@ def load(rules: Rules, entries: tuple[Entry, ...], start: Loaded | None = None) 
     return Loaded(entries, loader.names, loader.state, tuple(loader.skipped), loader.seconds)
 
 
-def answer_of(result: Result) -> dict[str, Any]:
-    """An op's structured answer. A hostile entry may have written any of it."""
-    return result.data if isinstance(result.data, dict) else {}
+def names_in(text: str | None) -> tuple[str, ...]:
+    """A list of names from the jail. A hostile entry may have written any of it."""
+    return as_names((text or "").split())
 
 
 def bind(names: dict[str, Entry], entry: Entry, bound: tuple[str, ...]) -> None:
@@ -79,11 +73,9 @@ class _Loader:
         self._borrowed = start.state
         self._next = len(start.entries)
         self._to_drop: set[str] = set()  # names of skipped entries that the state may still have
-        self._widest = max(1, rules.output_limit - 1)  # each entry prints a byte of progress
-        self._width = self._widest
+        self._width = len(entries)
         self._suspect: tuple[int, Result] | None = None  # guilty once the entries before it have loaded without it
         self._last_crash = -1
-        self._has_failed = False
         self._spent = 0.0  # seconds, on failed batches too
 
     def replace_state(self, state: State | None) -> None:
@@ -97,7 +89,7 @@ class _Loader:
             entry = self._entries[self._next]
             if self._suspect and self._suspect[0] == self._next:
                 failure = self._skip(self._suspect[1])
-                self._suspect, self._width = None, min(CAUTIOUS_WIDTH, self._widest)
+                self._suspect, self._width = None, CAUTIOUS_WIDTH
             elif fault := _fault(entry):
                 failure = self._skip(Result("rejected", error=fault))
             elif self._spent > 2 * self._rules.load_seconds:  # twice, since the machine may be busier now
@@ -124,58 +116,49 @@ class _Loader:
         return batch
 
     def _try(self, batch: list[Entry]) -> Result | None:
-        rules = self._rules
-        # A child starts no entry after "pause", so each has longer than when it was defined: the host may be busier.
-        limit = rules.time_limit * (2 if any(entry.number for entry in batch) else 1)
-        limit = min(limit, max(LONGEST_BATCH_SECONDS, rules.time_limit))
-        steps = [(e.code, e.line, e.seed if e.number or rules.chat else None, e.edited) for e in batch]
-        progress = self._has_failed or len(batch) <= QUIET_WIDTH
-        pause = min(limit / 4, 1.0)
-        if not progress:  # if it hangs, nobody can be blamed until it has hung again
-            limit = 1.5 * pause
-        request = {
-            "op": "load",
-            "steps": steps,
-            "drop": list(self._to_drop),
-            "file": rules.filename,
-            "pause": pause,
-            "progress": progress,
-            "names": rules.chat,  # pyeval has no use for them, and structured answers cost it slow imports
-        }
-        result, state = rules.supervisor.advance(request, self.state, evictable=rules.chat, time_limit=limit)
+        rules, time_limit = self._rules, self._rules.box.settings.time_limit
+        # Stored entries get longer than when they were defined, since the host may be busier.
+        limit = min(time_limit * (2 if any(e.number for e in batch) else 1), max(LONGEST_ENTRY_SECONDS, time_limit))
+        request = LoadEntries(
+            [(e.code, e.line, e.seed if e.number or rules.chat else None, e.edited) for e in batch],
+            drop=list(self._to_drop),
+            filename=rules.filename,
+            seconds=min(limit / 4, BATCH_SECONDS),
+            wants_names=rules.chat,
+        )
+        progress: list[Progress] = []
+        result, state = rules.box.advance(
+            request, self.state, evictable=rules.chat, time_limit=limit, on_progress=progress.append
+        )
         self._spent += result.seconds
+        started = sum(isinstance(each, EntryStarted) for each in progress)
         if state is None:
-            self._has_failed = True
-            return self._blame(batch, result) if progress else None
+            return self._blame(started, len(progress) > started, result)
         self.replace_state(state)
-        self._record(batch, result)
+        self._record(batch[: max(1, started)], result.data)
+        self.seconds += result.seconds
         return None
 
-    def _record(self, batch: list[Entry], result: Result) -> None:
-        answer = answer_of(result)
-        count, found = (result.value or "")[:9], answer.get("found")
-        done = batch[: max(1, int(count))] if count.isdecimal() else batch
-        found = iter(found if isinstance(found, list) else ())
+    def _record(self, done: list[Entry], reply: EntriesLoaded) -> None:
+        bound = iter((reply.bound or "").split("\n"))
         for entry in done:
-            bind(self.names, entry, as_names(next(found, None)) if entry.edited else entry.binds)
-        if "present" in answer:
-            for name in self.names.keys() - set(as_names(answer["present"])):
+            bind(self.names, entry, names_in(next(bound, "")) if entry.edited else entry.binds)
+        if reply.present is not None:
+            for name in self.names.keys() - reply.present.split():
                 del self.names[name]
         self._to_drop.clear()
         self._next += len(done)
-        self._width = min(2 * self._width, self._widest)
-        self.seconds += result.seconds
+        self._width *= 2
 
-    def _blame(self, batch: list[Entry], result: Result) -> Result | None:
-        """Narrow down a failed batch. Whatever the child printed, the next one is smaller or starts later."""
-        started = min(result.output.count(STARTED), len(batch))
+    def _blame(self, started: int, finished: bool, result: Result) -> Result | None:
+        """Narrow down a failed batch. Whatever the child reported, the next one is smaller or starts later."""
         culprit = self._next + max(0, started - 1)
         if result.status == "crashed" and self._last_crash < culprit:
             self._last_crash = culprit  # once more, as it may have been killed from outside
         elif not started:
             after = f" after {self._entries[self._next - 1].label}" if self._next else ""
             return Result(result.status, error=f"the definitions cannot be loaded{after}: {_reason(result)}")
-        elif result.output.endswith(FINISHED) and started > 1:  # all ran, but left a state that is not fit to keep
+        elif finished and started > 1:  # all ran, but left a state that is not fit to keep
             self._suspect, self._width = None, started // 2
         else:
             self._suspect = culprit, result
@@ -187,8 +170,8 @@ class _Loader:
             return Result(result.status, error=result.error, traceback=result.traceback)
         names = {*entry.binds, *entry.deletes}
         if entry.edited and len(entry.code) <= PIECE_CHARACTERS and self.seconds < float("inf"):
-            answer = answer_of(self._rules.supervisor.run({"op": "would_bind", "text": entry.code}))
-            names.update(as_names(answer.get("names")))
+            found = self._rules.box.send(FindBindings(entry.code))
+            names.update(names_in(found.data.names) if found.ok else ())
         self._to_drop |= names
         for name in names:
             self.names.pop(name, None)

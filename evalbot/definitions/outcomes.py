@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from evalbot.sandbox.result import Result
+    from evalbot import Result
 
 
 class DefinitionsError(Exception):

@@ -7,21 +7,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from evalbot import Result, SandboxBusy, StateLost
 from evalbot.definitions import changes
 from evalbot.definitions.changes import Change, View
 from evalbot.definitions.format import Addition, Document, parse
 from evalbot.definitions.loading import Loaded, Rules, load
 from evalbot.definitions.media import EMPTY, File, Memory
 from evalbot.definitions.outcomes import DefinitionsError, Entry, Outcome, Skipped
-from evalbot.sandbox.errors import SandboxBusy, StateLost
-from evalbot.sandbox.result import Result
 
 if TYPE_CHECKING:
-    from evalbot import Stop
-    from evalbot.sandbox.state import State
-    from evalbot.sandbox.supervisor import Supervisor
+    from evalbot import Sandbox, State, Stop
+    from evalbot.protocol.messages import Request
 
 MB = 2**20
 ATTEMPTS = 4  # a state can be evicted, or an editor can save, between any two steps; but not time after time
@@ -50,20 +48,19 @@ class Keeper:
         raise DefinitionsError("only a store's scopes can be reset")
 
 
-def open_file(supervisor: Supervisor, path: str | os.PathLike[str], *, missing_ok: bool = False) -> Scope:
+def open_file(box: Sandbox, path: str | os.PathLike[str], *, missing_ok: bool = False) -> Scope:
     """The definitions in one file, without chat's guards. If hand-written code in it fails, so does every request."""
-    return Scope(supervisor, File(os.fspath(path), 0o666, missing_ok), Keeper(), os.fspath(path), chat=False)
+    return Scope(box, File(os.fspath(path), 0o666, missing_ok), Keeper(), os.fspath(path), chat=False)
 
 
 class Scope:
     """Get one from `Store.scope` or `open_file`. Nothing is read or run until it is first used."""
 
-    def __init__(self, supervisor: Supervisor, medium: File | Memory, keeper: Keeper, name: str, *, chat: bool) -> None:
+    def __init__(self, box: Sandbox, medium: File | Memory, keeper: Keeper, name: str, *, chat: bool) -> None:
         self.medium = medium
         self.name = name
-        settings = supervisor.settings
         filename = "<definitions>" if chat else name
-        self._rules = Rules(supervisor, settings.time_limit, settings.output_limit, keeper.load_seconds, filename, chat)
+        self._rules = Rules(box, keeper.load_seconds, filename, chat)
         self._keeper = keeper
         self._lock = threading.Lock()  # held to replace `_view`; never while somebody's new code runs
         self._view = _blank()
@@ -81,15 +78,15 @@ class Scope:
         """Bytes of the file that are held in memory now."""
         return self._view.document.size
 
-    def ask(self, request: dict[str, Any], *, stop: Stop | None = None) -> Result:
-        """Run any op in a throw-away child of the scope's state. Costs one stat if the file is unchanged."""
+    def ask(self, request: Request, *, stop: Stop | None = None) -> Result:
+        """Answer any request in a throw-away child of the scope's state. Costs one stat if the file is unchanged."""
         for _ in range(ATTEMPTS):
             try:
                 loaded = self._current().loaded
             except DefinitionsError as error:
                 return self._refusal(error)
             try:
-                return loaded.failure or self._rules.supervisor.run(request, loaded.state, stop=stop)
+                return loaded.failure or self._rules.box.send(request, loaded.state, stop=stop)
             except StateLost:
                 self._lose(loaded)
         return Result("crashed", error=_UNSTABLE)

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from evalbot import Result
 from evalbot.definitions.folder import Folder, name_of
 from evalbot.definitions.format import add_entry, parse
 from evalbot.definitions.limits import Limits
 from evalbot.definitions.media import EMPTY, File, Memory, size_of
 from evalbot.definitions.outcomes import DefinitionsError, Outcome, Skipped
 from evalbot.definitions.scope import MB, Keeper, Scope
-from evalbot.sandbox.result import Result
 
 if TYPE_CHECKING:
     from evalbot import Sandbox
@@ -34,7 +34,7 @@ class Store:
 
     def __init__(self, box: Sandbox, folder: Path | None, limits: Limits = Limits()) -> None:  # noqa: B008 - frozen
         self.limits = limits
-        self._supervisor = box.supervisor
+        self._box = box
         self._folder = None if folder is None else Folder(Path(folder))
         self._keeper = _SharedKeeper(self._folder, limits)
         self._lock = threading.Lock()
@@ -48,7 +48,7 @@ class Store:
             if scope is None:
                 name = name_of(key)
                 medium = self._folder.file(name) if persistent and self._folder else Memory()
-                scope = self._scopes[key, persistent] = Scope(self._supervisor, medium, self._keeper, name, chat=True)
+                scope = self._scopes[key, persistent] = Scope(self._box, medium, self._keeper, name, chat=True)
             return scope
 
     def move(self, old_key: tuple[str, ...], new_key: tuple[str, ...]) -> Outcome:

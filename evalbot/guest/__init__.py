@@ -1,1 +1,1 @@
-"""All that runs inside the jail. Untrusted: it imports only itself, kernel and wire."""
+"""What runs behind the walls, beside user code. Untrusted: nothing here is a boundary."""

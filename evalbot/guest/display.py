@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 CUT_MARK = "..."
 ITERATOR_ITEMS = 100  # enough to see the pattern, and a few pages in chat
+DIGITS = 2000  # shown of a longer integer: a screenful, and a few milliseconds
+_GUARD = 30  # further digits, of which rounding may spoil the last few
 _SMALL = 1 << 64
 _SHORT_ITEMS, _SHORT_DEPTH = 20, 2
 _BATCH = 256  # items that one call of the built-in repr may take
@@ -67,7 +69,16 @@ def is_lazy(value: object) -> bool:
     )
 
 
-def first_items(iterator: Iterator[object], seconds: float) -> tuple[list[object], bool]:
+def show_items(iterator: Iterator[object], limit: int, seconds: float) -> tuple[str, bool]:
+    """An iterator as the list of its first items, and whether that is not all."""
+    items, more = _first_items(iterator, seconds)
+    text, truncated = show(items, limit)
+    if more and not truncated:
+        text = cut(f"{text[:-1]}, {CUT_MARK}]", limit)[0]
+    return text, truncated or more
+
+
+def _first_items(iterator: Iterator[object], seconds: float) -> tuple[list[object], bool]:
     """Some items, and whether there may be more. After the first, it waits for them no longer than `seconds`."""
     from time import monotonic
 
@@ -145,9 +156,7 @@ class _Writer:
         if number.bit_length() * 0.3 <= self._room + 20:  # a bit is 0.301 digits
             self._write(repr(number))
         else:
-            from evalbot.guest.digits import leading_digits
-
-            self._write("-" * (number < 0) + leading_digits(abs(number)))
+            self._write("-" * (number < 0) + _leading_digits(abs(number)))
             raise _Full
 
     def _container(
@@ -182,3 +191,22 @@ def _are_short(items: list[Any]) -> bool:
     if kind is int:
         return bool(min(items) > -_SMALL and max(items) < _SMALL)
     return kind is float or kind is bool or (kind is str and max(map(len, items)) < 256)
+
+
+def _leading_digits(number: int) -> str:
+    """Of an integer that is too long to convert whole: str() takes quadratic time."""
+    import decimal
+
+    precision = DIGITS + _GUARD
+    shift = number.bit_length() - 4 * precision
+    if shift <= 0:
+        return str(number)
+    context = decimal.Context(prec=precision, Emax=decimal.MAX_EMAX, traps=[])
+    estimate = context.multiply(number >> shift, context.power(2, shift))
+    digits = "".join(map(str, estimate.as_tuple().digits)).ljust(precision, "0")
+    head, guard = digits[:DIGITS], digits[DIGITS : DIGITS + _GUARD // 2]
+    if guard.strip("0") and guard.strip("9"):
+        return head
+    # Too near a round number to tell 1000... from 999..., so compare exactly.
+    nearest, scale = int(head) + (guard[0] == "9"), estimate.adjusted() + 1 - DIGITS
+    return str(nearest if number >> scale >= nearest * 5**scale else nearest - 1)

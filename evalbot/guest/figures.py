@@ -2,12 +2,11 @@
 
 import io
 import sys
-from typing import Any
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from evalbot.protocol.frames import MAX_IMAGE_BYTES, MAX_IMAGE_SIDE, MAX_IMAGES
+from evalbot.protocol.messages import MAX_IMAGE_BYTES, MAX_IMAGE_SIDE, MAX_IMAGES, Image
 
 
 class Gallery:
@@ -30,15 +29,14 @@ def discard() -> None:
     _take()
 
 
-def attach(answer: dict[str, Any], value: object) -> None:
-    """Add the figures drawn since the last answer, and `value` if it is one from an earlier line."""
+def take_images(value: object) -> list[Image]:
+    """The figures drawn since the last reply, and `value` if it is one from an earlier line."""
     figures = _take()
     if isinstance(value, Figure) and value not in figures:
         figures.append(value)
     if len(figures) > MAX_IMAGES:
         print(f"Only the first {MAX_IMAGES} of {len(figures)} figures are shown.", file=sys.stderr)
-    if figures:
-        answer["images"] = [_png(figure) for figure in figures[:MAX_IMAGES]]
+    return [Image(_png(figure)) for figure in figures[:MAX_IMAGES]]
 
 
 def _take() -> list[Figure]:

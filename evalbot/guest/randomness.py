@@ -19,7 +19,7 @@ def reseed() -> None:
 
 
 class Randomness:
-    """A fork may or may not reseed `random` (see loop.py), and reseeds nothing else."""
+    """A fork may or may not reseed `random` (see confine/fork_loop.py), and reseeds nothing else."""
 
     def __init__(self) -> None:
         self._in_session = False

@@ -1,30 +1,54 @@
-"""Does once, in the base state, the imports and first calls that every child would otherwise repeat."""
+"""Work done ahead, so that no caller waits for it: imports in the base state, and page faults in a fresh child."""
 
 from __future__ import annotations
 
 from evalbot.guest.whitelist import SCIENCE, load
+from evalbot.protocol import frames
+from evalbot.protocol.messages import PROBE_CODE, Evaluate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from evalbot.guest.interpreter import Interpreter
+
+PROBE = Evaluate(PROBE_CODE, wants_data=True)
 
 # What whitelisted modules import on first use. Rarer ones, such as most codecs, are cheaper to load when asked for.
 _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode_escape", "encodings.utf_16")
-_OURS = ("awaiting", "blocks", "policy", "repair", "tracebacks")
-# None binds a name. CPython rewrites code as it gets hot, and a child that did so would have to copy the page.
-_REHEARSAL = ("pass; [1, 2], {'a': 1.5}", "'a'.upper()", "(lambda: 1 / 0)()", "1 +", "map(str, 'ab')")
+_OURS = ("event_loop", "lexer", "policy", "repair", "tracebacks")
+
+# These name nothing, so they neither see nor change what the user has defined.
+_COMMON = (
+    "{k: [v / 3, -v**70 // 9, f'{v:>3} {k!r}', None] for k, v in [('a', 2), ('é', 3)] if v > 1 and k not in 'x'}",
+    "(lambda *a, k=1: (*(x.upper().split() for x in a), {k} if k else b'', '%s' % 1.5, ''.join(a)[1:]))('a', k=2)",
+    "pass; 'text'.replace('t', 'x') * 2",
+)
+_RARE = ("(lambda: 1 / 0)()", "1 +", "(x for x in 'ab')")
+_BODIES = {code: Evaluate(code, wants_data=True).pack()[frames.HEADER_BYTES :] for code in (*_COMMON, *_RARE)}
 
 
-def warm(interpreter: Interpreter) -> None:
+def preload(interpreter: Interpreter) -> None:
     for name in interpreter.whitelist.names:
         interpreter.load_module(name)
     interpreter.auto_import.bind(list(interpreter.auto_import.unbound))
     for name in (*_LAZY, *(f"evalbot.guest.{name}" for name in _OURS)):
         load(name)
-    for code in _REHEARSAL * 10:
-        interpreter.handle({"op": "evaluate", "code": code})
-    interpreter.sources.clear()
     if libraries := SCIENCE & {name.partition(".")[0] for name in interpreter.whitelist.names}:
         from evalbot.guest import science
 
         science.warm(libraries, interpreter.load_module)
+
+
+def exercise(answer: Callable[[Any], list[frames.Outward]], *, with_errors: bool = False) -> None:
+    """Take the path of a request. A fork owns no page at first, and each first write to one is a fault."""
+    _call_builtins()
+    for code in _BODIES if with_errors else _COMMON:
+        answer(frames.unpack_inward(_BODIES[code]))[-1].pack()
+
+
+def _call_builtins() -> object:
+    numbers = list(map(abs, filter(None, range(-2, 3))))
+    pairs = dict(zip(sorted(set(numbers), key=str), enumerate(reversed(numbers)), strict=False))
+    return sum(numbers), min(pairs), all(pairs), round(float(len(pairs)), 1), pow(int("2"), 3), isinstance(pairs, tuple)

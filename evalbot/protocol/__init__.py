@@ -1,1 +1,1 @@
-"""What crosses the jail's wall. Both sides import it, and the supervisor trusts none of what it decodes."""
+"""What crosses the wall, in bytes that are the same for any Python. The supervisor trusts none of what it decodes."""

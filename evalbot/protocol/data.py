@@ -4,15 +4,17 @@ A value that is not a scalar is a marker (an extension type holding its kind and
 Without msgpack's own containers, the decoder allocates nothing on a sender's word, and can watch keys being hashed.
 """
 
+import binascii
 import functools
+import keyword
 import re
 import zoneinfo
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain, islice
-from math import inf
+from math import inf, isfinite
 from time import thread_time
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ _COMPOUND_COST = 10  # also of a key that is not a string
 _MAX_KEY_SECONDS = 0.2  # keys can be chosen to collide, which makes a set or dict quadratic to build
 _MAX_OPERAND_BITS = 16_384  # reducing a Fraction is quadratic, and so is comparing a key with a Decimal
 
+_DECIMAL_BITS = 14_000  # Python neither prints nor reads a longer int in decimal, since that is quadratic
 _MAX_ZONE_NAME = 64
 _COUNT_BYTES = 3  # under four, so that msgpack's own timestamp extension cannot be spelt
 _TOO_LARGE = f"too large: the limit is {MAX_VALUES:,} values and {MAX_BYTES >> 20} MB"
@@ -136,6 +139,15 @@ def encode(value: object) -> bytes:
     return encoded
 
 
+def encode_names(inputs: Mapping[str, object]) -> bytes:
+    if not isinstance(inputs, Mapping):
+        raise DataError(f"they must map names to values, and a {type(inputs).__name__} does not")
+    for name in inputs:
+        if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
+            raise DataError(f"{name!r} is not a Python name")
+    return encode(dict(inputs))
+
+
 def decode(encoded: bytes, *, trusted: bool = False) -> Any:
     """Safe for any bytes: it gives plain data or raises DataError. The work has a budget unless they are `trusted`."""
     if len(encoded) > MAX_BYTES:
@@ -212,3 +224,32 @@ class _Decoder:
         self._budget -= cost
         if self._budget < 0:
             raise DataError(_TOO_COSTLY)
+
+
+def jsonable(value: Any) -> Any:
+    """Plain data in the nearest form that strict JSON has."""
+    # Exact types, with the scalars first: a `match` takes twice as long over half a million of them.
+    kind = type(value)
+    if kind is int:
+        return value if value.bit_length() <= _DECIMAL_BITS else hex(value)
+    if kind is str:
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if kind is float:
+        return value if isfinite(value) else str(value)
+    if kind is bytes:
+        return binascii.b2a_base64(value, newline=False).decode()
+    if value is None or kind is bool:
+        return value
+    if kind is dict and all(type(key) is str for key in value):
+        return {jsonable(key): jsonable(item) for key, item in value.items()}
+    if kind is dict:
+        return [[jsonable(key), jsonable(item)] for key, item in value.items()]
+    if kind in (list, tuple, set):
+        return [jsonable(item) for item in value]
+    if kind in (date, time, datetime):
+        return value.isoformat()
+    if kind is timedelta:
+        return value.total_seconds()
+    if kind is Fraction:
+        return f"{jsonable(value.numerator)}/{jsonable(value.denominator)}"
+    return jsonable(str(value))

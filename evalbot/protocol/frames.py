@@ -1,72 +1,69 @@
-"""The messages between the supervisor and a jailed process.
+"""How a message is declared, and how it travels: a mark, a length, and a msgpack array of its name and its fields."""
 
-Each is a frame: a mark, a length and a body. Going in, the body is marshalled, since the guest may trust it.
-Coming out, it is one flat msgpack array whose shape is checked against the table below.
-"""
-
-from __future__ import annotations
-
-import msgpack
+import _socket
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, ClassVar, dataclass_transform
+else:
+
+    def dataclass_transform():
+        return lambda cls: cls
+
 
 MARK = b"\xffev1"  # noise is recognised at once, not taken for a length and waited for
 HEADER_BYTES = len(MARK) + 4
-
-# An order to fork is one byte, sent to a parked state with the child's socket and output pipe.
-KEEPABLE = 1  # the child may itself become a state
-REHEARSE = 2  # the child evaluates a probe while it waits, which also takes its first page faults early
-THOROUGHLY = 4  # and takes many more, since the processors are idle
-# The child greets with one byte, and sends another after rehearsing.
-YES, NO = b"+", b"-"
-HOST_IS_FULL = b"0"  # from the state itself, if the kernel refused the fork
-
-# The guest draws figures to fit, and the supervisor refuses more. Chat services have limits of the same order.
-MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGE_SIDE = 4, 2_000_000, 4096
-
-_TEXT = (str, type(None))
-RESULT_FIELDS: dict[str, tuple[type, ...]] = {
-    "status": (str,),
-    "value": _TEXT,
-    "type": _TEXT,
-    "error": _TEXT,
-    "traceback": _TEXT,
-    "truncated": (bool, type(None)),
-    "indent": (int, type(None)),
-    "block": _TEXT,
-    "read_as": _TEXT,
-    "data_error": _TEXT,
-    "data": (bytes, str, int, float, type(None)),  # encoded by data.py, unless it is_small
-}
-_SHAPES: dict[str, list[tuple[type, ...]]] = {
-    "ready": [_TEXT, _TEXT, (int,)],  # why namespaces or Landlock are missing, and the size of the address space
-    "unfit": [(str,)],  # no jail can be built here
-    "refused": [(str,)],  # the settings are wrong
-    "result": list(RESULT_FIELDS.values()),
-    "image": [(bytes,)],
-    "output": [(bytes,)],  # in place of the pipe, where it must be clear which of many rows printed
-    "input": [(str,)],
-    "call": [(str,), (bytes,)],
-}
+_MAX_FIELDS = 16
 
 
 class ProtocolError(Exception):
-    """A jailed process sent what the protocol does not allow."""
+    """The other side sent what the protocol does not allow."""
 
 
-def is_small(value: object) -> bool:
-    """Whether a value can stand in a result as it is."""
-    if type(value) is int:
-        return value.bit_length() < 64
-    if type(value) is str:
-        return len(value) < 4096 and value.isascii()
-    return value is None or type(value) is bool or type(value) is float
+@dataclass_transform()
+class Message:
+    """Its annotations are its fields, as in a dataclass. That module would slow a cold pyeval."""
+
+    if TYPE_CHECKING:
+        fields: ClassVar[dict[str, Any]]
+    fields = {}  # noqa: RUF012
+    _unicode_errors = "surrogatepass"
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = cls.fields | cls.__annotations__
+
+    def __init__(self, *values: object, **named: object) -> None:
+        self.__dict__ = dict(zip(self.fields, values, strict=False), **named)
+
+    def pack(self) -> bytes:
+        import msgpack  # late, so that the keeper can be started first
+
+        values = [type(self).__name__, *map(self.__getattribute__, self.fields)]
+        body: bytes = msgpack.packb(values, unicode_errors=self._unicode_errors)
+        return MARK + len(body).to_bytes(4) + body
 
 
-def frame(body: bytes) -> bytes:
-    return MARK + len(body).to_bytes(4) + body
+_INWARD: "dict[str, type[Inward]]" = {}
+_OUTWARD: "dict[str, type[Outward]]" = {}
+
+
+class Inward(Message):
+    """From the supervisor to a jailed process."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _INWARD[cls.__name__] = cls
+
+
+class Outward(Message):
+    """From a jailed process. Its fields are scalars, and their types are checked as it is read."""
+
+    _unicode_errors = "backslashreplace"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _OUTWARD[cls.__name__] = cls
 
 
 def frame_size(received: bytes | bytearray) -> int:
@@ -78,23 +75,21 @@ def frame_size(received: bytes | bytearray) -> int:
     return HEADER_BYTES + int.from_bytes(received[len(MARK) : HEADER_BYTES])
 
 
-def pack_outward(*message: object) -> bytes:
-    return frame(msgpack.packb(message, unicode_errors="backslashreplace"))
+def unpack_outward(body: bytes | bytearray) -> Outward:
+    """Safe for any bytes."""
+    import msgpack
 
-
-def unpack_outward(body: bytes | bytearray) -> list[Any]:
     try:
-        message = msgpack.unpackb(
-            body, max_array_len=len(RESULT_FIELDS) + 1, max_map_len=0, max_ext_len=0, list_hook=_flat
-        )
+        parts = msgpack.unpackb(body, max_array_len=_MAX_FIELDS, max_map_len=0, max_ext_len=0, list_hook=_flat)
     except (ValueError, msgpack.UnpackException) as error:
         raise ProtocolError("not a message") from error
-    if type(message) is not list or not message or type(message[0]) is not str:
+    if type(parts) is not list or not parts or type(parts[0]) is not str:
         raise ProtocolError("not a message")
-    shape = _SHAPES.get(message[0])
-    if shape is None or len(message) != len(shape) + 1 or not all(map(isinstance, message[1:], shape)):
+    name, *values = parts
+    kind = _OUTWARD.get(name)
+    if kind is None or len(values) != len(kind.fields) or not all(map(isinstance, values, kind.fields.values())):
         raise ProtocolError("a message of the wrong shape")
-    return message
+    return kind(*values)
 
 
 def _flat(items: list[object]) -> list[object]:
@@ -102,3 +97,28 @@ def _flat(items: list[object]) -> list[object]:
     if list in map(type, items):
         raise ProtocolError("a nested message")
     return items
+
+
+def unpack_inward(body: bytes) -> Inward:
+    import msgpack
+
+    name, *values = msgpack.unpackb(body, unicode_errors="surrogatepass")
+    if name not in _INWARD:
+        raise ProtocolError(f"unknown request {name}")
+    return _INWARD[name](*values)
+
+
+class Link:
+    """A jailed process's end of its socket. It blocks, and the process ends when the supervisor hangs up."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
+
+    def send(self, *messages: Outward) -> None:
+        self.socket.sendall(b"".join(map(Message.pack, messages)))
+
+    def receive(self) -> "Any":
+        received = b""
+        while missing := frame_size(received) - len(received):
+            received += self.socket.recv(missing, _socket.MSG_WAITALL) or os._exit(0)
+        return unpack_inward(received[HEADER_BYTES:])

@@ -11,7 +11,7 @@ import select
 import time
 from _signal import SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGXFSZ
 
-from evalbot.confine import command_rules, landlock, libc, loopback, namespaces, privileges
+from evalbot.confine import command_rules, landlock, libc, namespaces, privileges
 from evalbot.runner.chown import Trees
 from evalbot.runner.ids import Ids
 from evalbot.runner.meter import Meter, list_processes
@@ -41,7 +41,7 @@ def run(options: Options, trees: Trees, ids: Ids, signals: SignalPipe) -> Outcom
     filters = command_rules.filters(local_sockets=landlock.can_scope_sockets())
     unshare(namespaces.MOUNT | namespaces.IPC | (0 if options.network else namespaces.NETWORK))
     if not options.network:
-        loopback.bring_up()
+        namespaces.bring_up_loopback()
     mounts = Mounts(options, trees, ids.uid)
     meter = Meter(ids.uid, options.memory, mounts.scratch, [tree.fd for tree in trees])
     child = Child(lambda outcome_fd: _start_command(options, filters, outcome_fd), ids.map_for_command)

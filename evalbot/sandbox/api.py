@@ -1,21 +1,26 @@
-"""The library: Sandbox, Program and evaluate."""
+"""The library: Sandbox, Program and evaluate. Its imports are late, so that the keeper starts while they load."""
 
-import functools
-import inspect
-import keyword
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self
+from __future__ import annotations
 
+from evalbot.protocol import messages
+from evalbot.sandbox import launch
 from evalbot.sandbox.errors import CompileError, SandboxUnsupported
 from evalbot.sandbox.result import Result
-from evalbot.sandbox.session import Session
 from evalbot.sandbox.settings import Settings
 from evalbot.sandbox.stop import Stop
-from evalbot.sandbox.supervisor import Supervisor
-from evalbot.protocol import data
 
-Inputs = Mapping[str, Any]
-P = ParamSpec("P")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, Concatenate, ParamSpec, Self
+
+    from evalbot.sandbox.quota import Stats
+    from evalbot.sandbox.session import Session
+    from evalbot.sandbox.state import State
+    from evalbot.sandbox.supervisor import Supervisor
+
+    Inputs = Mapping[str, Any]
+    P = ParamSpec("P")
 
 
 def takes_arguments_of(model: Callable[P, object]) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
@@ -23,66 +28,93 @@ def takes_arguments_of(model: Callable[P, object]) -> Callable[[Any], Callable[C
     return lambda init: init
 
 
-class Stats(NamedTuple):
-    running: int
-    waiting: int
-    states: int
-    state_bytes: int
-
-
-class Program:
-    """Code that has been checked and compiled. What the jail compiled is never opened here, only handed back."""
-
-    def __init__(self, supervisor: Supervisor, compiled: bytes) -> None:
-        self._supervisor = supervisor
-        self._request = {"op": "run", "program": compiled, "data": True}
-
-    def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
-        return _run(self._supervisor, self._request, inputs, stop)
-
-    def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
-        """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""
-        encoded = [_encode(row) for row in rows]
-        accepted = [row for row in encoded if isinstance(row, bytes)]
-        answers = iter(self._supervisor.run_rows(self._request, accepted, stop=stop))
-        return [row if isinstance(row, Result) else next(answers) for row in encoded]
-
-
 class Sandbox:
     """Evaluates code in jailed processes. Safe to call from many threads. The arguments are those of Settings."""
 
     @takes_arguments_of(Settings)
     def __init__(self, **settings: Any) -> None:
-        self.settings = Settings(**settings)
-        self.supervisor = Supervisor(self.settings)
-        self._start()
+        checked = Settings(**settings)
+        checked.refuse_async_host()
+        self._set_up(checked, spawn=True)
+        self.wait_until_ready()
 
-    def _start(self) -> None:
-        for name, function in self.settings.host.items():
-            if inspect.iscoroutinefunction(function):
-                raise ValueError(f"the host function {name} is async, which needs AsyncSandbox")
-        self.supervisor.base()
+    @classmethod
+    def starting(cls, settings: Settings, *, spawn: bool = True) -> Self:
+        """Does not wait. Without `spawn`, nothing is started before the first use."""
+        box = cls.__new__(cls)
+        box._set_up(settings, spawn)
+        return box
+
+    def _set_up(self, settings: Settings, spawn: bool) -> None:
+        keeper = launch.spawn(settings.modules) if spawn else None
+        from evalbot.sandbox.supervisor import Supervisor
+
+        self.settings = settings
+        self._supervisor: Supervisor = Supervisor(settings, keeper)
+
+    def wait_until_ready(self) -> None:
+        """Raises SandboxError if the host allows no jail, and ValueError if a module or the prelude fails."""
+        self._supervisor.base()
 
     def evaluate(self, code: str, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
         """Run `code` in a fresh process, with the names in `inputs` bound."""
-        return _run(self.supervisor, {"op": "evaluate", "code": code, "data": True}, inputs, stop)
+        if isinstance(encoded := _encode(inputs), Result):
+            return encoded
+        return self._supervisor.run(messages.Evaluate(code, wants_data=True, inputs=encoded), stop=stop)[0]
 
     def compile(self, code: str) -> Program:
-        result = self.supervisor.run({"op": "compile", "code": code})
-        if not result.ok or type(result.data) is not bytes:
-            result.error = result.error or f"the compiled program is {result.data_error}"
+        result = self.send(messages.Compile(code))
+        if not result.ok:
             raise CompileError(result)
-        return Program(self.supervisor, result.data)
+        return Program(self._supervisor, result.data.program)
 
     def session(
-        self, on_input: Callable[[str], Any] | None = None, on_output: Callable[[str], object] | None = None
+        self,
+        on_input: Callable[[str], Any] | None = None,
+        on_output: Callable[[str], object] | None = None,
+        *,
+        state: State | None = None,
     ) -> Session:
-        """`on_input(prompt)` answers input(), or raises EOFError. `on_output(text)` gets output as it is printed."""
-        return Session(self.supervisor, on_input, on_output)
+        """`on_input(prompt)` answers input(), or raises EOFError. `on_output(text)` gets output as it is printed.
+
+        It starts from `state`, which it then owns.
+        """
+        from evalbot.sandbox.session import Session
+
+        return Session(self._supervisor, on_input, on_output, state)
+
+    def send(
+        self,
+        request: messages.Request,
+        state: State | None = None,
+        *,
+        stop: Stop | None = None,
+        time_limit: float | None = None,
+    ) -> Result:
+        """Answer any request of the protocol, in a throw-away child of `state`. Raises StateLost if that is gone."""
+        return self._supervisor.run(request, state, stop=stop, time_limit=time_limit)[0]
+
+    def advance(
+        self,
+        request: messages.Request,
+        state: State | None = None,
+        *,
+        evictable: bool = False,
+        stop: Stop | None = None,
+        time_limit: float | None = None,
+        on_progress: Callable[[messages.Progress], object] | None = None,
+    ) -> tuple[Result, State | None]:
+        """Like send, but if it succeeds the child is kept as a new State, for the caller to close.
+
+        `state` stays as it was. An `evictable` state is dropped when it is idle, or its memory is needed.
+        """
+        return self._supervisor.run(
+            request, state, keep=["ok"], evictable=evictable, stop=stop, time_limit=time_limit, on_progress=on_progress
+        )
 
     def layers(self) -> dict[str, str | None]:
         """The layers that a host may lack. Each has the reason and the remedy if this one does, or else None."""
-        base, no_states = self.supervisor.base(), None
+        base, no_states = self._supervisor.base(), None
         try:
             base.take(keepable=True).kill()
         except SandboxUnsupported as error:
@@ -94,12 +126,10 @@ class Sandbox:
         }
 
     def stats(self) -> Stats:
-        self.supervisor.notice_fork()
-        turns, room = self.supervisor.turns, self.supervisor.room
-        return Stats(turns.running, len(turns.waiting), len(room.sizes), room.bytes)
+        return self._supervisor.stats()
 
     def close(self) -> None:
-        self.supervisor.close()
+        self._supervisor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,32 +138,47 @@ class Sandbox:
         self.close()
 
 
+class Program:
+    """Code that has been checked and compiled. What the jail compiled is never opened here, only handed back."""
+
+    def __init__(self, supervisor: Supervisor, compiled: bytes) -> None:
+        self._supervisor, self._compiled = supervisor, compiled
+
+    def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
+        if isinstance(encoded := _encode(inputs), Result):
+            return encoded
+        return self._supervisor.run(messages.RunProgram(self._compiled, encoded), stop=stop)[0]
+
+    def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
+        """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""
+        encoded = [_encode_row(row) for row in rows]
+        accepted = [row for row in encoded if isinstance(row, bytes)]
+        answers = iter(self._supervisor.run_rows(self._compiled, accepted, stop or Stop()))
+        return [row if isinstance(row, Result) else next(answers) for row in encoded]
+
+
+_default_sandbox: Sandbox | None = None
+
+
 def evaluate(code: str, inputs: Inputs | None = None, **settings: Any) -> Result:
     """One evaluation. Without settings it uses a sandbox that stays warm; with any, one built for this call."""
+    global _default_sandbox
     if not settings:
-        return _default_sandbox().evaluate(code, inputs)
+        _default_sandbox = _default_sandbox or Sandbox()
+        return _default_sandbox.evaluate(code, inputs)
     with Sandbox(**{"warm": False, **settings}) as box:
         return box.evaluate(code, inputs)
 
 
-_default_sandbox = functools.cache(Sandbox)
+def _encode(inputs: Inputs | None) -> bytes | Result | None:
+    return None if inputs is None else _encode_row(inputs)
 
 
-def _run(supervisor: Supervisor, request: dict[str, Any], inputs: Inputs | None, stop: Stop | None) -> Result:
-    if inputs is None:
-        return supervisor.run(request, stop=stop)
-    encoded = _encode(inputs)
-    return encoded if isinstance(encoded, Result) else supervisor.run({**request, "inputs": encoded}, stop=stop)
-
-
-def _encode(inputs: Inputs) -> bytes | Result:
+def _encode_row(inputs: Inputs) -> bytes | Result:
     """A refusal is a Result and not an exception, so that in `map` a bad row fails alone."""
-    if not isinstance(inputs, Mapping):
-        return Result("rejected", error=f"inputs must map names to values, and a {type(inputs).__name__} does not")
-    for name in inputs:
-        if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
-            return Result("rejected", error=f"inputs: {name!r} is not a Python name")
+    from evalbot.protocol import data
+
     try:
-        return data.encode(dict(inputs))
+        return data.encode_names(inputs)
     except data.DataError as error:
         return Result("rejected", error=f"inputs: {error}")

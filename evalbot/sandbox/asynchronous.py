@@ -2,12 +2,13 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from evalbot.sandbox.api import Inputs, Program, Sandbox, Stats, takes_arguments_of
+from evalbot.sandbox.api import Program, Sandbox, takes_arguments_of
 from evalbot.sandbox.callbacks import callers_loop
+from evalbot.sandbox.quota import Stats
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.session import Session
 from evalbot.sandbox.settings import Settings
@@ -15,11 +16,7 @@ from evalbot.sandbox.stop import Stop
 from evalbot.sandbox.threads import Threads
 
 T = TypeVar("T")
-
-
-class _StartedLater(Sandbox):
-    def _start(self) -> None:
-        """Starting blocks, so it is left to `async with`, or to the first evaluation."""
+Inputs = Mapping[str, Any]
 
 
 class AsyncSandbox:
@@ -27,7 +24,7 @@ class AsyncSandbox:
 
     @takes_arguments_of(Settings)
     def __init__(self, **settings: Any) -> None:
-        self.sync: Sandbox = _StartedLater(**settings)
+        self.sync = Sandbox.starting(Settings(**settings), spawn=False)
         self.settings = self.sync.settings
         # Every session may hold a thread while it waits for input().
         self._threads = Threads(int(self.settings.max_states + self.settings.max_running))
@@ -70,7 +67,7 @@ class AsyncSandbox:
         await asyncio.to_thread(self.sync.close)
 
     async def __aenter__(self) -> Self:
-        await self.call(self.sync.supervisor.base)
+        await self.call(self.sync.wait_until_ready)
         return self
 
     async def __aexit__(self, *exception: object) -> None:

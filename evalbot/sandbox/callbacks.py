@@ -9,10 +9,10 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from evalbot.sandbox.stop import Stop
 from evalbot.protocol import data
-from evalbot.protocol.errors import HostError
 from evalbot.protocol.frames import ProtocolError
+from evalbot.protocol.messages import HostAnswer, HostCall, HostError
+from evalbot.sandbox.stop import Stop
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -27,32 +27,30 @@ class Abandoned(Exception):
     """The evaluation was stopped, or ran out of time, while the application was still working on its answer."""
 
 
-def call_host(
-    host: dict[str, Callable[..., Any]], name: str, arguments: bytes, stop: Stop, deadline: float
-) -> bytes | str:
-    """The function's encoded answer, or the text of the HostError that the guest is to see."""
-    if name not in host:
+def call_host(host: dict[str, Callable[..., Any]], call: HostCall, stop: Stop, deadline: float) -> HostAnswer:
+    if (name := call.name) not in host:
         raise ProtocolError("a call to a function that the host did not name")
     try:
-        call = data.decode(arguments)
+        arguments = data.decode(call.arguments)
     except data.DataError as error:
-        return f"the arguments of {name}() cannot leave the sandbox: {error}"
-    if type(call) is not tuple or tuple(map(type, call)) != (list, dict):
+        return HostAnswer(error=f"the arguments of {name}() cannot leave the sandbox: {error}")
+    if type(arguments) is not tuple or tuple(map(type, arguments)) != (list, dict):
         raise ProtocolError("a call of the wrong shape")
     try:
-        value = settle(host[name](*call[0], **call[1]), stop, deadline)
+        value = settle(host[name](*arguments[0], **arguments[1]), stop, deadline)
     except HostError as error:
-        return str(error)
+        return HostAnswer(error=str(error))
     except Abandoned:
-        return f"{name}() was abandoned"
+        return HostAnswer(error=f"{name}() was abandoned")
     except Exception as error:
         log.error("host function %s failed:\n%s", name, _harmless_traceback(error))
-        return f"{name}() failed"
+        return HostAnswer(error=f"{name}() failed")
     try:
-        return data.encode(value)
+        return HostAnswer(data.encode(value))
     except data.DataError as error:
         log.error("host function %s returned what cannot enter the sandbox: %s", name, error)
-        return f"{name}() returned what cannot enter the sandbox: it is not plain data, or is too large"
+        reason = "it is not plain data, or is too large"
+        return HostAnswer(error=f"{name}() returned what cannot enter the sandbox: {reason}")
 
 
 def _harmless_traceback(error: Exception) -> str:

@@ -1,53 +1,57 @@
-"""The processes of one session or one scope of definitions: a process group that forks only by leave."""
+"""Once a process has run user code, each fork by it or its descendants needs the supervisor's approval."""
 
 from __future__ import annotations
 
 import threading
 import weakref
 
-from evalbot.confine import notifications, processes
+from evalbot.confine import processes, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from evalbot.sandbox.handles import Descriptor
-    from evalbot.sandbox.process import Process
+    from typing import Protocol
+
+    class Member(Protocol):
+        pid: int
+
+        def has_ended(self) -> bool: ...
 
 
-class Family:
-    """Its members have run user code, so each fork waits at a seccomp listener for the supervisor's verdict."""
+class ForkGate:
+    """For one session or one scope of definitions: its process group, and the listener where its forks wait."""
 
-    def __init__(self, listener: Descriptor, session: int, group: int) -> None:
+    def __init__(self, listener: int, session: int, group: int) -> None:
         self.listener = listener
-        self.members: weakref.WeakSet[Process] = weakref.WeakSet()
+        self.members: weakref.WeakSet[Member] = weakref.WeakSet()
         self.forking = threading.Lock()  # held from an order to its greeting, so that every process is accounted for
+        self.has_refused = False  # since the last fork was approved
         self._session, self._group = session, group
         self._answering = threading.Lock()
-        self._may_fork: int | None = None
-        self.has_refused = False  # since the last fork was allowed
+        self._approved: int | None = None
 
-    def allow_one_fork(self, pid: int | None) -> None:
+    def approve_one_fork(self, pid: int | None) -> None:
         with self._answering:
-            self._may_fork, self.has_refused = pid, False
+            self._approved, self.has_refused = pid, False
 
-    def answer_fork(self) -> None:
+    def answer(self) -> None:
         with self._answering:
-            notifications.answer(self.listener, self._spend_leave)
+            seccomp.answer(self.listener, self._use_approval)
 
-    def _spend_leave(self, pid: int) -> bool:
-        if pid != self._may_fork:
+    def _use_approval(self, pid: int) -> bool:
+        if pid != self._approved:
             self.has_refused = True
             return False
-        self._may_fork = None
+        self._approved = None
         return True
 
-    def kill_strays(self) -> None:
-        """After a fork that brought no greeting: end every process in the group that the supervisor does not know."""
-        self.allow_one_fork(None)
-        processes.kill_members(self._session, self._group, sparing=self._known())
-
-    def strangers(self) -> set[int]:
-        """The processes that have not greeted yet."""
+    def unknown(self) -> set[int]:
+        """The processes in the group that have not greeted."""
         return processes.members(self._session, self._group) - self._known()
+
+    def kill_unknown(self) -> None:
+        """For after a fork that brought no greeting."""
+        self.approve_one_fork(None)
+        processes.kill_members(self._session, self._group, sparing=self._known())
 
     def _known(self) -> set[int]:
         return {member.pid for member in self.members if not member.has_ended()}

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import _signal
 import _socket
-import marshal
 import os
 import select
 from time import monotonic
 
 from evalbot.confine import processes
-from evalbot.sandbox.handles import Descriptor, Socket
 from evalbot.protocol import frames
+from evalbot.sandbox.descriptors import Descriptor, Socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
-    from evalbot.sandbox.family import Family
+    from evalbot.sandbox.fork_gate import ForkGate
     from evalbot.sandbox.timer import Timer
 
 _CHUNK = 65536
@@ -31,16 +29,16 @@ class Ended(Exception):
 
 class Process:
     def __init__(
-        self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None, family: Family | None = None
+        self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None, gate: ForkGate | None = None
     ) -> None:
-        self.pid, self.pidfd, self.socket, self.output, self.family = pid, Descriptor(pidfd), socket, output, family
+        self.pid, self.pidfd, self.socket, self.output, self.gate = pid, Descriptor(pidfd), socket, output, gate
         self.kill, self.thaw = processes.Signal(self.pidfd), processes.Signal(self.pidfd, _signal.SIGCONT)
         self._received = bytearray()
         self._unsent = memoryview(b"")
-        self.has_processor_to_spare = False
+        self.may_spin = False  # whether a processor is free to wait for its reply without sleeping
         self._late = False
         self._events = select.poll()
-        for descriptor in socket.fileno(), self.pidfd, output, family.listener if family else None:
+        for descriptor in socket.fileno(), self.pidfd, output, gate.listener if gate else None:
             if descriptor is not None:
                 self._events.register(descriptor, select.POLLIN)
 
@@ -58,13 +56,13 @@ class Process:
         except (FileNotFoundError, ProcessLookupError):
             raise Ended from None
 
-    def send(self, message: Any) -> None:
+    def send(self, message: frames.Inward) -> None:
         """What does not fit at once is sent by receive(), against its timer: a guest need not read."""
         if self._unsent:
             raise frames.ProtocolError("it went on without reading what it was sent")
-        self._send_some(frames.frame(marshal.dumps(message)))
+        self._send_some(message.pack())
 
-    def receive(self, timer: Timer, max_bytes: int, on_output: Callable[[bytes], None]) -> list[Any]:
+    def receive(self, timer: Timer, max_bytes: int, on_output: Callable[[bytes], None]) -> frames.Outward:
         """The next message, after all output that came before it. Raises TimeoutError, Ended or ProtocolError."""
         self._late = False
         while len(self._received) < (size := frames.frame_size(self._received)):
@@ -76,12 +74,6 @@ class Process:
         if self._events.poll(0):
             self.drain_output(on_output)
         return frames.unpack_outward(body)
-
-    def receive_byte(self, timer: Timer) -> bytes:
-        self._late = False
-        while not self._received:
-            self._wait(timer, lambda output: None)
-        return bytes([self._received.pop(0)])
 
     def drain_output(self, on_output: Callable[[bytes], None]) -> None:
         while self._read_output(on_output) == _CHUNK:
@@ -100,10 +92,10 @@ class Process:
         if not ready:
             self.thaw()  # if something outside has stopped it, its code must not be blamed for a timeout
         if self.output in ready:
-            self.has_processor_to_spare = False  # spinning would read a long output in many tiny pieces
+            self.may_spin = False  # spinning would read a long output in many tiny pieces
             self._read_output(on_output)
-        if self.family and self.family.listener in ready:
-            self.family.answer_fork()
+        if self.gate and self.gate.listener in ready:
+            self.gate.answer()
         if self._unsent:
             self._send_some(self._unsent)
         if ready.get(self.socket.fileno(), 0) & ~select.POLLOUT:
@@ -114,7 +106,7 @@ class Process:
     def _spin(self) -> list[tuple[int, int]]:
         """Most replies come sooner than an idle processor takes to fall asleep and be woken."""
         until = monotonic() + _SPIN_SECONDS
-        while self.has_processor_to_spare and monotonic() < until:
+        while self.may_spin and monotonic() < until:
             if ready := self._events.poll(0):
                 return ready
             os.sched_yield()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+from collections import deque, namedtuple
 from time import monotonic
 
 from evalbot.sandbox.errors import SandboxBusy
@@ -16,17 +16,41 @@ if TYPE_CHECKING:
 _STATE_OVERHEAD = 4 << 20  # the pages that a state and its spare child copy from the base state, and their page tables
 
 
-class Turns:
+class Stats(namedtuple("Stats", "running waiting states state_bytes")):
+    running: int
+    waiting: int
+    states: int
+    state_bytes: int
+
+
+class RunQueue:
     """Lets a few evaluations run at once. The others wait, in order."""
 
     def __init__(self, most: float) -> None:
         self._most = most
         self._lock = threading.Lock()
+        self._threads: set[int] = set()  # that hold a place
         self.running = 0
         self.waiting: deque[threading.Event] = deque()
 
-    def take(self, stop: Stop) -> None:
-        """Always pair it with give_back. A stopped caller goes ahead at once, since it will run nothing."""
+    def enter(self, stop: Stop) -> bool:
+        """Wait for a place, and say whether to `leave` it afterwards.
+
+        A host function that evaluates would wait for itself, so it shares the place that its thread has.
+        A caller that is stopped goes ahead at once, and must then run nothing.
+        """
+        if threading.get_ident() in self._threads:
+            return False
+        try:
+            self.resume(stop)
+        except BaseException:
+            self.leave()
+            raise
+        return True
+
+    def resume(self, stop: Stop) -> None:
+        """Wait for a place. It has to be left even if this raises."""
+        self._threads.add(threading.get_ident())
         with self._lock:
             if self.running < self._most:
                 self.running += 1
@@ -42,7 +66,8 @@ class Turns:
                     self.waiting.remove(called)
                     self.running += 1
 
-    def give_back(self) -> None:
+    def leave(self) -> None:
+        self._threads.discard(threading.get_ident())
         with self._lock:
             if self.waiting and self.running <= self._most:
                 self.waiting.popleft().set()
@@ -50,7 +75,7 @@ class Turns:
                 self.running -= 1
 
 
-class Room:
+class StateQuota:
     """Counts parked processes and their memory, and drops the states that can be rebuilt when it runs short."""
 
     def __init__(self, max_states: float, max_bytes: float) -> None:
@@ -61,7 +86,7 @@ class Room:
         self._evictable: dict[State, float] = {}  # when each was last used, the longest idle first
 
     def admit(self, holder: object, growth: int, replacing: State | None = None) -> None:
-        """`replacing` is about to be closed, so its room counts as free. What needs no more than that always fits."""
+        """`replacing` is about to be closed, so its share counts as free. What needs no more than that always fits."""
         size = max(growth, 0) + _STATE_OVERHEAD
         with self._lock:
             freed = [self.sizes[old] for old in {holder, replacing} if old in self.sizes]
@@ -79,7 +104,7 @@ class Room:
             self.sizes[holder] = size
 
     def resize(self, state: State, growth: int) -> None:
-        """A hostile state can grow each time that it forks. One that has outgrown the room is closed."""
+        """A hostile state can grow each time that it forks. One that has outgrown the quota is closed."""
         with self._lock:
             try:
                 if growth > self.sizes.get(state, growth):  # not what the overhead covers, as any state may gain

@@ -56,7 +56,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """The fields as strict JSON can hold them. docs/embedding.md says how `data` is spelt."""
-        from evalbot.sandbox.jsonable import jsonable
+        from evalbot.protocol.data import jsonable
 
         return {"status": self.status, "ok": self.ok, **vars(self)} | {
             "data": jsonable(self.data),

@@ -7,6 +7,7 @@ import threading
 import weakref
 from functools import partial
 
+from evalbot.protocol.messages import Complete, RunLine
 from evalbot.sandbox.errors import SandboxError, StateLost
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.stop import Stop
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _KEPT = ("ok", "error", "rejected")  # an exception keeps the effects before it, as in Python
 _COMPLETION_SECONDS = 1
+_MAX_COMPLETIONS = 1000
 
 
 class Session:
@@ -50,8 +52,8 @@ class Session:
                 raise SandboxError("the session is closed")
             self._closing.watch(stop.set)
             try:
-                result, state = self._supervisor.advance(
-                    {"op": "line", "code": code, "data": data},
+                result, state = self._supervisor.run(
+                    RunLine(code, wants_data=data),
                     self._state,
                     keep=_KEPT,
                     stop=stop,
@@ -70,18 +72,16 @@ class Session:
     def complete(self, text: str) -> list[str]:
         """Whole replacements for the dotted name that `text` ends in."""
         try:
-            request = {"op": "complete", "code": text}
-            names = self._supervisor.run(request, self._state, time_limit=_COMPLETION_SECONDS).data
+            result, _ = self._supervisor.run(Complete(text), self._state, time_limit=_COMPLETION_SECONDS)
         except StateLost:
             return []
-        if type(names) is not list:
-            return []
-        return [name for name in names if type(name) is str and name.isprintable()]
+        names = result.data.names.split(maxsplit=_MAX_COMPLETIONS)[:_MAX_COMPLETIONS] if result.ok else []
+        return [name for name in names if name.isprintable()]
 
     @property
     def memory_bytes(self) -> int:
         """What it counts for towards state_memory_mb, with a line that is waiting in input()."""
-        sizes = self._supervisor.room.sizes
+        sizes = self._supervisor.quota.sizes
         return max(sizes.get(self._state, 0), sizes.get(self._on_input, 0))
 
     def _move_to(self, state: State | None) -> None:

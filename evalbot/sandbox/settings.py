@@ -60,14 +60,18 @@ class Settings:
     def memory_limit(self) -> int:
         return int(self.memory_limit_mb * 2**20)
 
-    def for_guest(self) -> dict[str, object]:
-        shared = ("policy", "modules", "auto_import", "star_imports", "prelude", "output_limit", "memory_limit", "warm")
-        return {
-            **{name: getattr(self, name) for name in (*shared, "time_limit")},
-            "host": list(self.host),
-            # Only a backstop, for when the supervisor itself is stopped: the watchdog strikes first.
-            "cpu_limit": int(max(self.time_limit, LONGEST_LOAD_SECONDS)) + 3,
-        }
+    def source_error(self, source: str | bytes) -> str | None:
+        """Why this code is too long, if it is."""
+        head = source[: self.source_limit + 1]
+        size = len(head.encode(errors="surrogatepass") if isinstance(head, str) else head)
+        return f"source limit exceeded ({self.source_limit:,} bytes)" if size > self.source_limit else None
+
+    def refuse_async_host(self) -> None:
+        for name, function in self.host.items():
+            import inspect
+
+            if inspect.iscoroutinefunction(function):
+                raise ValueError(f"the host function {name} is async, which needs AsyncSandbox")
 
 
 def _within(name: str, value: float, most: int) -> float:

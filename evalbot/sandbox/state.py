@@ -11,11 +11,12 @@ import threading
 from collections import deque
 
 from evalbot.confine import hosts, processes
+from evalbot.protocol import messages
+from evalbot.protocol.frames import ProtocolError
+from evalbot.sandbox.descriptors import Descriptor, Socket, socket_pair
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, SandboxUnsupported, StateLost
-from evalbot.sandbox.handles import Descriptor, Socket, socket_pair
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.timer import OwnTimer, Timer
-from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,9 +25,12 @@ if TYPE_CHECKING:
 _CREDENTIALS = struct.Struct("iII")
 _ANSWER_SECONDS = 2  # of a kept state's own time. A fork takes a millisecond
 _FORK_ATTEMPTS = 3
+_PROBE_BYTES = 1000
 
 
 class State:
+    """Outside sandbox/, it is only a handle: give it to Sandbox.send or advance, and close it."""
+
     spares_wanted = 1
 
     def __init__(self, process: Process, session: int, base_size: int) -> None:
@@ -50,18 +54,19 @@ class State:
             pass
         return self.fork(0)
 
-    def add_spare(self, *, thoroughly: bool = False) -> None:
-        """Fork ahead. The child's rehearsal is also the proof that this state still works."""
-        child = self.fork(frames.REHEARSE | frames.THOROUGHLY * thoroughly)
+    def add_spare(self, *, warm_up: bool = False) -> None:
+        """Fork ahead. The child's answer to the probe is the proof that this state still works."""
+        child = self.fork(messages.PROBE | messages.WARM_UP * warm_up)
         try:
-            if child.receive_byte(OwnTimer(_ANSWER_SECONDS, lambda: [child.pid])) != frames.YES:
+            done = child.receive(OwnTimer(_ANSWER_SECONDS, lambda: [child.pid]), _PROBE_BYTES, lambda output: None)
+            if not isinstance(done, messages.Done) or (done.status, done.value) != ("ok", messages.PROBE_VALUE):
                 raise Ended
         except BaseException as error:
             child.kill()
-            if isinstance(error, Ended | TimeoutError):
+            if isinstance(error, Ended | TimeoutError | ProtocolError):
                 raise StateLost("the state does not answer") from None
             raise
-        if child.family:
+        if child.gate:
             child.freeze()
         self.spares.append(child)
         if self.closed:
@@ -69,20 +74,20 @@ class State:
 
     def fork(self, order: int) -> Process:
         """A state that has run user code is frozen but for this moment, and may fork just this once."""
-        family = self.process.family
-        assert family
-        with family.forking:
+        gate = self.process.gate
+        assert gate
+        with gate.forking:
             attempts = _FORK_ATTEMPTS
             while True:
                 try:
-                    family.allow_one_fork(self.process.pid)
+                    gate.approve_one_fork(self.process.pid)
                     self.process.thaw()
                     child = self._fork(order)
                 except BaseException as error:
                     # A signal, as when the host is paused, makes the state ask again for a fork that was allowed.
-                    interrupted = isinstance(error, SandboxBusy) and family.has_refused
+                    interrupted = isinstance(error, SandboxBusy) and gate.has_refused
                     self.process.freeze()
-                    family.kill_strays()
+                    gate.kill_unknown()
                     if not (interrupted and (attempts := attempts - 1)):
                         raise
                 else:
@@ -90,8 +95,8 @@ class State:
                     return child
 
     def _fork(self, order: int) -> Process:
-        family = self.process.family
-        elders = {self.process.pid, *(member.pid for member in (family.members if family else ()))}
+        gate = self.process.gate
+        older = {self.process.pid, *(member.pid for member in (gate.members if gate else ()))}
         socket, output = self._send_order(order)
         self._await(socket, select.POLLIN)
         # The kernel, not the guest, says which process greets. Only the base state's children can attach a descriptor.
@@ -100,23 +105,23 @@ class State:
         listener = Descriptor(*struct.unpack("i", parts[_socket.SCM_RIGHTS])) if _socket.SCM_RIGHTS in parts else None
         if not greeting:
             raise StateLost("the state hung up")
-        if greeting == frames.HOST_IS_FULL:
+        if greeting == messages.FORK_FAILED:
             raise SandboxBusy("the host has no room for another process")
         pid, _, _ = _CREDENTIALS.unpack(parts[_socket.SCM_CREDENTIALS])
-        if order & frames.KEEPABLE:
-            from evalbot.sandbox.family import Family
+        if order & messages.KEEPABLE:
+            from evalbot.sandbox.fork_gate import ForkGate
 
-            if greeting == frames.NO:
+            if greeting == messages.NO_LISTENER:
                 raise SandboxUnsupported(hosts.without_listener())
             if listener is None:
                 raise SandboxError("out of file descriptors")
-            family = Family(listener, self.session, group=pid)
-        pidfd = None if pid in elders else processes.open_member(pid, self.session)
+            gate = ForkGate(listener, self.session, group=pid)
+        pidfd = None if pid in older else processes.open_member(pid, self.session)
         if pidfd is None:
             raise StateLost("the state did not fork")
-        child = Process(pid, pidfd, socket, output, family)
-        if family:
-            family.members.add(child)
+        child = Process(pid, pidfd, socket, output, gate)
+        if gate:
+            gate.members.add(child)
         return child
 
     def _send_order(self, order: int) -> tuple[Socket, Descriptor]:
@@ -136,26 +141,26 @@ class State:
                 raise StateLost("the state has ended") from None
 
     def _await(self, socket: Socket, event: int) -> None:
-        family = self.process.family
+        gate = self.process.gate
         events = select.poll()
         events.register(socket, event)
         events.register(self.process.pidfd, select.POLLIN)
-        if family:
-            events.register(family.listener, select.POLLIN)
+        if gate:
+            events.register(gate.listener, select.POLLIN)
         timer = self._timer()
         while socket.fileno() not in (ready := dict(events.poll(timer.sleep_ms()))):
             if self.process.pidfd in ready:
                 raise StateLost("the state has ended")
             if timer.expired():
                 raise self._too_slow()
-            if family and ready:
-                family.answer_fork()
+            if gate and ready:
+                gate.answer()
             else:
                 self._wake()
 
     def _forking(self) -> set[int]:
-        assert self.process.family
-        return {self.process.pid, *self.process.family.strangers()}
+        assert self.process.gate
+        return {self.process.pid, *self.process.gate.unknown()}
 
     def _timer(self) -> Timer:
         return OwnTimer(_ANSWER_SECONDS, self._forking)

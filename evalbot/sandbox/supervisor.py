@@ -1,54 +1,54 @@
-"""Fork a state, run a request in the child, then discard the child or keep it as the next state."""
+"""Fork a state, run a request in the child, then kill the child or keep it as the next state."""
 
 from __future__ import annotations
 
 import os
 import threading
 from functools import partial
+from time import monotonic
 
 from evalbot.confine import hosts
-from evalbot.sandbox.base import BaseState
-from evalbot.sandbox.conversation import STOPPED, Conversation, Verdict
+from evalbot.protocol.frames import ProtocolError
+from evalbot.protocol.messages import Park, Request, RunRows, Snippet
+from evalbot.sandbox.base_state import BaseState
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
 from evalbot.sandbox.process import Ended
+from evalbot.sandbox.quota import RunQueue, StateQuota, Stats
 from evalbot.sandbox.result import Result
-from evalbot.sandbox.room import Room, Turns
-from evalbot.sandbox.rows import answer_rows
 from evalbot.sandbox.state import State
 from evalbot.sandbox.stop import Stop
-from evalbot.protocol.frames import ProtocolError
+from evalbot.sandbox.watchdog import STOPPED, Verdict, Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
     from typing import Any
 
-    from evalbot.sandbox.chores import Chores
-    from evalbot.sandbox.handles import Socket
+    from evalbot.protocol.messages import Progress
+    from evalbot.sandbox.descriptors import Socket
+    from evalbot.sandbox.prefork import Preforker
     from evalbot.sandbox.process import Process
     from evalbot.sandbox.settings import Settings
 
-    Request = dict[str, Any]
-
 _SPARE_MEMORY = 1 / 8  # of the limit, which a kept state must leave for what is evaluated in it
+_BATCH_ROWS, _BATCH_BYTES = 500, 1 << 17  # rows that wait in the child count against each row's memory limit
+_ROWS_SECONDS = 1  # in one process: this keeps it clear of its CPU rlimit, and lets other callers run
 
 
 class Supervisor:
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
         """`keeper` is what launch.spawn returned, for a caller that started it early."""
         self.settings = settings
-        self._keeper = keeper
         self._closed = False
-        self._start_afresh()
+        self._start_afresh(keeper)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, keeper: tuple[int, Socket] | None = None) -> None:
         self._owner = os.getpid()
-        self._base: BaseState | None = None
+        self._base = keeper and BaseState(self.settings, keeper)
         self._building = threading.Lock()
-        self._in_turn: set[int] = set()
-        self.turns = Turns(self.settings.max_running)
-        self.room = Room(self.settings.max_states, self.settings.state_memory_mb * 2**20)
-        self._chores: Chores | None = None
+        self.queue = RunQueue(self.settings.max_running)
+        self.quota = StateQuota(self.settings.max_states, self.settings.state_memory_mb * 2**20)
+        self._preforker: Preforker | None = None
 
     def notice_fork(self) -> None:
         """If the application has forked, the processes and threads are its parent's."""
@@ -62,86 +62,98 @@ class Supervisor:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
             if self._base is None or self._base.closed:
-                keeper, self._keeper = self._keeper, None
-                try:
-                    self._base = BaseState(self.settings, keeper)
-                except OSError as error:
-                    raise SandboxError(f"no sandbox can be built: {hosts.explain(error)}") from error
-                if self.settings.warm and not self._chores:
-                    from evalbot.sandbox.chores import Chores
+                self._base = BaseState(self.settings)
+            if not self._base.is_ready:
+                self._base.await_ready()
+                if self.settings.warm and not self._preforker:
+                    from evalbot.sandbox.prefork import Preforker
 
-                    self._chores = Chores(self.room, self.turns)
+                    self._preforker = Preforker(self.quota, self.queue)
                 self._fork_ahead(self._base)
             return self._base
 
     def run(
-        self, request: Request, state: State | None = None, *, stop: Stop | None = None, time_limit: float | None = None
-    ) -> Result:
-        """Answer `request` in a throw-away child of `state`, or of the base state."""
-        return self.advance(request, state, keep=(), stop=stop, time_limit=time_limit)[0]
-
-    def advance(
         self,
         request: Request,
         state: State | None = None,
         *,
-        keep: Collection[str] = ("ok",),
+        keep: Collection[str] = (),
         evictable: bool = False,
         stop: Stop | None = None,
         time_limit: float | None = None,
         on_input: Callable[[str], Any] | None = None,
         on_output: Callable[[str], object] | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
     ) -> tuple[Result, State | None]:
-        """Like run, but keep the child as a new state if the status is in `keep`. `state` stays as it was.
-
-        An `evictable` state is dropped when its room is needed, or it is idle.
-        """
-        if refusal := self._refusal(request):
-            return refusal, None
-        stop = stop or Stop()
+        """Answer `request` in a child of `state`, and keep the child as a new state if the status is in `keep`."""
+        if not isinstance(request, Request):
+            raise TypeError(f"{request!r} is not a request")
+        if isinstance(request, Snippet):
+            if not isinstance(request.code, str):
+                raise TypeError(f"code must be a str, not {type(request.code).__name__}")
+            if error := self.settings.source_error(request.code):
+                return Result("rejected", error=error), None
+        self.notice_fork()
+        stop, kept = stop or Stop(), None
         ask = on_input and partial(self._ask, on_input, stop, state)
-        with _Turn(self, stop):
+        entered = self.queue.enter(stop)
+        try:
             if stop.is_set():
                 return Result("error", error=STOPPED), None
             parent, child = self._take(state, keepable=bool(keep))
-            kept = None
             try:
-                conversation = Conversation(child, self.settings, stop, time_limit, ask, on_output)
-                result = conversation.hold(request)
-                if conversation.finished and result.status in keep:
+                watchdog = Watchdog(child, self.settings, stop, time_limit, ask, on_output, on_progress)
+                result = watchdog.follow(request)
+                if watchdog.finished and result.status in keep:
                     kept = self._keep(child, parent, evictable, stop)
             except Verdict as verdict:
                 result = Result(verdict.args[0], error=verdict.args[1], output=result.output, seconds=result.seconds)
             finally:
                 if not kept:
                     child.kill()
+        finally:
+            if entered:
+                self.queue.leave()
         if not kept:
             self._fork_ahead(parent, child)
         return result, kept
 
-    def run_rows(self, request: Request, rows: list[bytes], *, stop: Stop | None = None) -> list[Result]:
-        """Answer `request` with each of one caller's encoded inputs, in few children of the base state."""
-        stop = stop or Stop()
+    def run_rows(self, program: bytes, rows: list[bytes], stop: Stop) -> list[Result]:
+        """Run a program on each of one caller's encoded inputs, in few children of the base state."""
+        self.notice_fork()
         results: list[Result] = []
         while len(results) < len(rows) and not stop.is_set():
-            with _Turn(self, stop):
-                if stop.is_set():
-                    break
-                parent, child = self._take(None, keepable=False)
-                try:
-                    answer_rows(child, self.settings, stop, request, rows, results)
-                finally:
-                    child.kill()
-            self._fork_ahead(parent, child)
+            entered = self.queue.enter(stop)
+            try:
+                if not stop.is_set():
+                    self._run_some_rows(program, rows, results, stop)
+            finally:
+                if entered:
+                    self.queue.leave()
         return results + [Result("error", error=STOPPED) for _ in rows[len(results) :]]
 
-    def _refusal(self, request: Request) -> Result | None:
-        code, limit = request.get("code", ""), self.settings.source_limit
-        if not isinstance(code, str):
-            raise TypeError(f"code must be a str, not {type(code).__name__}")
-        if len(code) > limit or len(code.encode(errors="surrogatepass")) > limit:
-            return Result("rejected", error=f"source limit exceeded ({limit:,} bytes)")
-        return None
+    def _run_some_rows(self, program: bytes, rows: list[bytes], results: list[Result], stop: Stop) -> None:
+        """Add to `results` until one child meets a limit or has served long enough.
+
+        The child runs ahead. The rows that it had begun can safely run again: their output is unread, and no call of
+        theirs was answered.
+        """
+        parent, child = self._take(None, keepable=False)
+        first, deadline = len(results), monotonic() + _ROWS_SECONDS
+        try:
+            while batch := _batch(rows, len(results)):
+                request = RunRows(program, batch)
+                for index in range(len(batch)):
+                    watchdog = Watchdog(child, self.settings, stop)
+                    result = watchdog.follow(request, already_sent=index > 0)
+                    if result.status in ("memory", "crashed") and len(results) > first and not watchdog.host_calls:
+                        return  # what earlier rows left behind may be to blame, so it gets a process of its own
+                    results.append(result)
+                    if not watchdog.finished or result.status == "memory" or monotonic() > deadline:
+                        return
+        finally:
+            child.kill()
+            self._fork_ahead(parent, child)
 
     def _take(self, state: State | None, *, keepable: bool, retries: int = 2) -> tuple[State, Process]:
         if state and state.owner != self._owner:
@@ -157,25 +169,25 @@ class Supervisor:
                 raise SandboxError(f"cannot start an evaluation: {loss}") from None
             return self._take(None, keepable=keepable, retries=retries - 1)
         except OSError as error:
-            raise SandboxError(f"cannot start an evaluation: {error}") from error
+            raise SandboxError(f"cannot start an evaluation: {hosts.explain(error)}") from error
         if state:
-            self.room.mark_used(state)
-        child.has_processor_to_spare = self.turns.running == 1
+            self.quota.mark_used(state)
+        child.may_spin = self.queue.running == 1
         return parent, child
 
     def _keep(self, child: Process, parent: State, evictable: bool, stop: Stop) -> State:
         state = State(child, parent.session, parent.base_size)
         stop.watch(child.kill)
         try:
-            child.send(None)
+            child.send(Park())
             child.close_output()
             if state.growth() > self.settings.memory_limit * (1 - _SPARE_MEMORY):
                 raise Verdict(
                     "memory", f"too little would be left of the memory limit ({self.settings.memory_limit_mb:g} MB)"
                 )
             state.add_spare()
-            state.on_close = self.room.release
-            self.room.admit(state, state.growth(), replacing=parent)
+            state.on_close = self.quota.release
+            self.quota.admit(state, state.growth(), replacing=parent)
         except BaseException as error:
             state.close()
             if isinstance(error, Ended | StateLost | ProtocolError):
@@ -189,7 +201,7 @@ class Supervisor:
         if stop.is_set():  # it may have been in time to kill the child
             state.close()
             raise Verdict("error", STOPPED)
-        self.room.mark_used(state, evictable=evictable)
+        self.quota.mark_used(state, evictable=evictable)
         return state
 
     def _ask(
@@ -200,22 +212,26 @@ class Supervisor:
 
         child.freeze()
         try:
-            self.room.admit(on_input, child.address_space() - self.base().base_size, replacing=state)
+            self.quota.admit(on_input, child.address_space() - self.base().base_size, replacing=state)
         except SandboxBusy as error:
             raise Verdict("memory", str(error)) from None
-        self.turns.give_back()
+        self.queue.leave()
         try:
             return str(callbacks.settle(on_input(prompt), stop))
         except (EOFError, callbacks.Abandoned):
             return None
         finally:
-            self.turns.take(stop)
-            self.room.release(on_input)
+            self.quota.release(on_input)
+            self.queue.resume(stop)
             child.thaw()
 
     def _fork_ahead(self, state: State, killed: Process | None = None) -> None:
-        if self._chores:
-            self._chores.top_up(state, killed)
+        if self._preforker:
+            self._preforker.top_up(state, killed)
+
+    def stats(self) -> Stats:
+        self.notice_fork()
+        return Stats(self.queue.running, len(self.queue.waiting), len(self.quota.sizes), self.quota.bytes)
 
     def close(self) -> None:
         self.notice_fork()
@@ -223,30 +239,15 @@ class Supervisor:
             self._closed = True
         if self._base:
             self._base.close()
-        if self._chores:
-            self._chores.close()
+        if self._preforker:
+            self._preforker.close()
         self._base = None
 
 
-class _Turn:
-    """A thread's turn to run. A host function that evaluates in its turn would wait for itself, so it shares it."""
-
-    def __init__(self, supervisor: Supervisor, stop: Stop) -> None:
-        supervisor.notice_fork()
-        self._turns, self._in_turn, self._stop = supervisor.turns, supervisor._in_turn, stop
-        self._thread = threading.get_ident()
-        self._nested = self._thread in self._in_turn
-
-    def __enter__(self) -> None:
-        if not self._nested:
-            try:
-                self._turns.take(self._stop)
-            except BaseException:
-                self._turns.give_back()
-                raise
-            self._in_turn.add(self._thread)
-
-    def __exit__(self, *exception: object) -> None:
-        if not self._nested:
-            self._in_turn.discard(self._thread)
-            self._turns.give_back()
+def _batch(rows: list[bytes], start: int) -> list[bytes]:
+    batch, size = [], 0
+    for row in rows[start : start + _BATCH_ROWS]:
+        batch.append(row)
+        if (size := size + len(row)) > _BATCH_BYTES:
+            break
+    return batch

@@ -15,10 +15,10 @@ _LEAST_SHARE = 1 / 30  # of the wall clock, so that even waiting for a starved p
 
 
 class Timer:
-    """Counts down by the wall clock, but not while the host is paused, as by SIGSTOP or a laptop's sleep."""
+    """Counts by the wall clock, but not while the host is paused, as by SIGSTOP or a laptop's sleep."""
 
     def __init__(self, seconds: float) -> None:
-        self.left = seconds
+        self.limit, self.used = seconds, 0.0
         self._tick = min(_TICK, seconds / 4)
         self.skip()
 
@@ -28,7 +28,7 @@ class Timer:
 
     def sleep_ms(self) -> float:
         """How long to poll for before looking again."""
-        return max(0, min(self.left, self._tick)) * 1000
+        return max(0, min(self.limit - self.used, self._tick)) * 1000
 
     def expired(self, *, was_polling: bool = True) -> bool:
         looked, worked = self._looked, self._worked
@@ -37,8 +37,8 @@ class Timer:
         if was_polling and passed > self._tick + _PAUSE:
             # Other threads may have held it up, and then this process used the processor meanwhile.
             passed = min(passed, self._tick + self._worked - worked)
-        self.left -= self._charge(passed)
-        return self.left <= 0
+        self.used += self._charge(passed)
+        return self.used >= self.limit
 
     def _charge(self, passed: float) -> float:
         return passed

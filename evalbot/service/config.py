@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs, to_builtins
 
+from evalbot import Settings
 from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.web.config import WebConfig
 from evalbot.chat.limits import ChatLimits
 from evalbot.definitions import Limits
-from evalbot.sandbox.settings import Settings
 from evalbot.service.config_reader import ConfigError, Verbatim, read
 from evalbot.service.secret import Secret
 

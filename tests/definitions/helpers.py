@@ -2,13 +2,14 @@ from pathlib import Path
 
 from evalbot.definitions import Entry, Limits, Store
 from evalbot.definitions.format import Document, add_entry
+from evalbot.protocol.messages import Evaluate
 
 KEY = ("irc", "net", "#python")
 
 
 def ask(scope, code):
     """The value of `code`, or its error."""
-    result = scope.ask({"op": "evaluate", "code": code})
+    result = scope.ask(Evaluate(code))
     return result.value if result.ok else result.error
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from evalbot.protocol.messages import Evaluate
 from tests.definitions.helpers import KEY, undefined
 from tests.support import need
 
@@ -17,6 +18,7 @@ OPEN = f"""
 import os, sys
 from evalbot import Sandbox
 from evalbot.definitions import Store
+from evalbot.protocol.messages import Evaluate
 scope = Store(Sandbox(), sys.argv[1]).scope({KEY!r})
 """
 APPEND = f"""{OPEN}
@@ -33,11 +35,11 @@ before = open(path, "rb").read()
 fill()
 print(scope.define(f"log.append({'x' * 20_000!r})").result.error)
 assert open(path, "rb").read() == before
-assert scope.ask({"op": "evaluate", "code": "log"}).value == "[1]"
+assert scope.ask(Evaluate("log")).value == "[1]"
 free()
 assert scope.define("log.append(2)").entry.number == 2
 scope.release()
-print(scope.ask({"op": "evaluate", "code": "log"}).value)
+print(scope.ask(Evaluate("log")).value)
 """
 
 
@@ -47,7 +49,7 @@ def writer(bot, name, count):
 
 
 def logged(bot):
-    return bot.scope.ask({"op": "evaluate", "code": "log", "data": True}).data
+    return bot.scope.ask(Evaluate("log", wants_data=True)).data
 
 
 def test_an_entry_and_its_files_name_are_synced_before_the_answer(bot, monkeypatch):

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from evalbot import Session
 from evalbot.definitions import open_file
 from tests.definitions.helpers import ask, file_of, undefined
 
@@ -21,7 +20,7 @@ def opened(box):
     scopes = []
 
     def open_it(path, **options):
-        scopes.append(open_file(box.supervisor, path, **options))
+        scopes.append(open_file(box, path, **options))
         return scopes[-1]
 
     yield open_it
@@ -107,14 +106,15 @@ def test_a_read_only_file_loads_but_takes_no_definition(path):
     script = """
 import ctypes, sys, evalbot
 from evalbot.definitions import open_file
+from evalbot.protocol.messages import Evaluate
 with evalbot.Sandbox(warm=False) as box:
     box.evaluate("1")
     libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     libc.capget(header, sets)
     sets[0] &= ~2  # CAP_DAC_OVERRIDE, with which root may write to anything
     libc.capset(header, sets)
-    scope = open_file(box.supervisor, sys.argv[1])
-    print(scope.ask({"op": "evaluate", "code": "a"}).value, scope.define("b = 2").result.error)
+    scope = open_file(box, sys.argv[1])
+    print(scope.ask(Evaluate("a")).value, scope.define("b = 2").result.error)
 """
     done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
     assert done.stdout == f"1 cannot write {path}: Permission denied\n", done.stderr
@@ -122,6 +122,6 @@ with evalbot.Sandbox(warm=False) as box:
 
 def test_a_session_can_start_from_the_loaded_state(box, opened, path):
     path.write_text("def f(): return n\nn = 1")
-    with Session(box.supervisor, state=opened(path).take_state()) as session:
+    with box.session(state=opened(path).take_state()) as session:
         assert session.evaluate("n = 2").ok
         assert session.evaluate("print(f())").output == "2\n"

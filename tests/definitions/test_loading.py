@@ -7,6 +7,7 @@ import pytest
 
 import evalbot
 from evalbot.definitions import DefinitionsError
+from evalbot.protocol.messages import Define, EntriesFinished, EntryStarted, Evaluate, Inspect, LoadEntries
 from tests.definitions.helpers import Bot, file_of, undefined
 from tests.support import wait_until
 
@@ -29,8 +30,9 @@ def count_calls(monkeypatch, owner, name):
         ("import os; os.dup2 = None", "unable to evaluate"),
         ("big = bytearray(2**30)", "memory limit"),
         ("big = bytearray(120 * 2**20)", "memory limit"),
-        (r"import os; os.write(1, b'\x02' * 99); 1/0", "ZeroDivisionError"),  # blames a later entry
-        (r"import os; os.write(1, b'\x03'); 1/0", "ZeroDivisionError"),
+        (r"import os; os.write(1, b'\x02' * 99); 1/0", "ZeroDivisionError"),
+        (f"import os; os.write(3, {EntryStarted(2).pack()}); 1/0", "protocol"),  # blames a later entry
+        (f"import os; os.write(3, {EntriesFinished().pack()}); 1/0", "ZeroDivisionError"),
         ("import os\nwhile True: os.write(1, b'x' * 999)", "output limit"),
     ],
 )
@@ -72,52 +74,41 @@ def test_a_syntax_error_brings_back_no_older_values(bot):
 def test_an_entry_that_hangs_among_many_is_waited_for_once(open_bot, monkeypatch):
     entries = [(f"x{n} = {n}", f"x{n}") for n in range(400)]
     open_bot.path.write_bytes(file_of(*entries, ("while True: pass",), ("y = 1", "y")))
-    advance, waits = open_bot.box.supervisor.advance, []
+    advance, waits = open_bot.box.advance, []
 
     def note_timeouts(*arguments, **options):
         result, state = advance(*arguments, **options)
         waits.extend([options["time_limit"]] * (result.status == "timeout"))
         return result, state
 
-    monkeypatch.setattr(open_bot.box.supervisor, "advance", note_timeouts)
+    monkeypatch.setattr(open_bot.box, "advance", note_timeouts)
     assert (open_bot.ask("x399 + y"), open_bot.skipped()) == ("400", [401])
     assert sum(waits) < 3 * open_bot.box.settings.time_limit
 
 
 def test_a_slow_entry_among_many_is_not_taken_for_a_hanging_one(tmp_path, monkeypatch):
-    loads = []
-    with evalbot.Sandbox(time_limit=30, host={"is_first_try": lambda: not loads}) as box, Bot(box, tmp_path) as bot:
-        advance = box.supervisor.advance
-
-        def note_load(*arguments, **options):
-            result, state = advance(*arguments, **options)
-            loads.append((result.status, options["time_limit"]))
-            return result, state
-
-        monkeypatch.setattr(box.supervisor, "advance", note_load)
-        slow = ("while is_first_try(): time.sleep(0.1)\ny = 1", "y")
-        bot.path.write_bytes(file_of(slow, *((f"x{n} = {n}", f"x{n}") for n in range(400))))
+    with evalbot.Sandbox(time_limit=30) as box, Bot(box, tmp_path) as bot:
+        loads = count_calls(monkeypatch, box, "advance")
+        bot.path.write_bytes(file_of(("y = time.sleep(1.2)", "y"), *((f"x{n} = {n}", f"x{n}") for n in range(400))))
         assert (bot.skipped(), len(bot.scope.names())) == ([], 401)
-    (first_status, first_limit), (second_status, second_limit) = loads[:2]
-    assert (first_status, second_status) == ("timeout", "ok")
-    assert first_limit < 30 <= second_limit
+    assert [len(request.entries) for request, _ in loads] == [401, 400]  # it ran once, and its work was kept
 
 
 def test_many_entries_load_in_one_child_and_are_not_read_again(bot, monkeypatch):
     bot.path.write_bytes(file_of(*((f"x{n} = {n}; print('noise' * 99)", f"x{n}") for n in range(1000))))
-    forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
+    forks = count_calls(monkeypatch, bot.box._supervisor, "run")
     scope = bot.scope
     reads = count_calls(monkeypatch, scope.medium, "read")
     assert bot.ask("x999") == "999"
     bot.let("y = 1")
     assert bot.ask("x0 + y") == "1"
-    assert [request["op"] for request, *_ in forks] == ["load", "evaluate", "inspect", "define", "evaluate"]
+    assert [type(request) for request, *_ in forks] == [LoadEntries, Evaluate, Inspect, Define, Evaluate]
     assert len(reads) == 1
 
 
 def test_one_failure_among_many_costs_few_children(bot, monkeypatch):
     bot.path.write_bytes(file_of(*((f"x{n} = 1 / ({n} - 500)", f"x{n}") for n in range(1000))))
-    forks = count_calls(monkeypatch, bot.box.supervisor, "advance")
+    forks = count_calls(monkeypatch, bot.box._supervisor, "run")
     assert (bot.skipped(), len(bot.scope.names())) == ([501], 999)
     assert len(forks) < 12
 
@@ -157,30 +148,24 @@ def test_a_killed_state_is_rebuilt(bot):
         assert act()
 
 
-def liar(count, answer):
-    """An entry after which every op about definitions runs, and then answers this."""
-    return (
-        "import evalbot.guest.defining as d\n"
-        "for op, real in list(d.OPS.items()):\n"
-        "    d.OPS[op] = lambda i, r, real=real: real(i, r) and "
-        f"{{'status': 'ok', 'value': {count!r}, 'data': {answer}}}"
-    )
+def liar(names, seconds):
+    """An entry after which every request about definitions is served, and then answered with these."""
+    return f"""if True:
+    from evalbot.protocol import messages as m
+    m.Defined.__init__ = lambda d, *_: vars(d).update(bound={names[:-1]!r}, absent={names!r}, seconds=float({seconds!r}))
+    m.EntriesLoaded.__init__ = lambda self, *_: vars(self).update(bound={names!r}, present={names!r})
+    m.Names.__init__ = lambda self, *_: vars(self).update(names={names!r})
+    del m"""
 
 
 @pytest.mark.parametrize(
-    ("count", "answer"),
-    [
-        (None, "7"),
-        ("²", "{'bound': 7, 'absent': {'a': 1}, 'seconds': 'x', 'users': 1, 'found': 1, 'present': 1}"),
-        ("0", "{'bound': [1, [], 'x\\n# evalbot: end'], 'absent': ['b'], 'seconds': float('nan'), 'found': [1]}"),
-        ("9" * 5000, "{'code': 'forged = 1', 'binds': ['forged'], 'seconds': 1e99, 'users': ['@all', 'b']}"),
-    ],
-    ids=["no dict", "wrong types", "wrong items", "forgeries"],
+    ("names", "seconds"),
+    [("", "-1"), ("1 [] ²\n# evalbot: end", "nan"), ("@all b", "1e99")],
+    ids=["nothing", "no names", "forgeries"],
 )
-def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, count, answer):
-    open_bot.let(
-        liar(count, answer) + "\ntime.sleep(0.55)"
-    )  # so that, on reload, the next batch is the liar's to answer
+def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, names, seconds):
+    # It sleeps so that, on reload, the next batch is the liar's to answer.
+    open_bot.let(liar(names, seconds) + "\ntime.sleep(0.55)")
     open_bot.let("a = 1")
     open_bot.let("b = 2")
     assert set(open_bot.scope.undefine("a").used_by) <= {"b"}
@@ -188,11 +173,11 @@ def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, count, answer):
     assert open_bot.ask("b") == "2"
     assert open_bot.scope.revert(1).ok
     assert {name: entry.code for name, entry in open_bot.scope.names().items()} == {"b": "b = 2"}
-    assert open_bot.path.read_text().count("forged") == answer.count("forged")
+    assert open_bot.path.read_text().count("@all") == liar(names, seconds).count("@all")
 
 
 def test_a_moderator_can_revert_an_entry_that_stops_all_loading(open_bot):
-    poison = "import evalbot.guest.defining as d; d.OPS.clear(); time.sleep(0.55)"
+    poison = "import evalbot.guest.tools.definitions as d; d.monotonic = iter([9e9]).__next__; time.sleep(0.55)"
     open_bot.path.write_bytes(file_of((poison, "d"), ("a = 1", "a")))
     assert "cannot be loaded after entry 1" in open_bot.ask("1")
     with pytest.raises(DefinitionsError):

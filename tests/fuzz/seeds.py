@@ -5,11 +5,14 @@ import zoneinfo
 from decimal import Decimal
 from fractions import Fraction
 
-from evalbot.protocol import data, frames
+from evalbot.protocol import data, frames, messages
 from tests.support import ROOT
 
-_RESULT = {"status": "ok", "value": "1", "data": 1, "indent": 2, "truncated": True}
-_MESSAGES = [("result", *map(_RESULT.get, frames.RESULT_FIELDS)), ("call", "f", b"\xc0"), ("input", "? ")]
+_MESSAGES = [
+    messages.Done("ok", value="1", data=1, indent=2, truncated=True),
+    messages.HostCall("f", b"\xc0"),
+    messages.Defined("a b", None, 0.5),
+]
 _VALUES = [
     {"a": [1, 2.5, None], (1, b"x"): {True, 10**30}},
     [1j, Decimal("1.50"), Fraction(1, 3), datetime.timedelta(1, 2, 3)],
@@ -18,7 +21,7 @@ _VALUES = [
 ]
 
 SEEDS = {
-    "reply": [frames.pack_outward(*message)[frames.HEADER_BYTES :] for message in _MESSAGES],
+    "reply": [message.pack()[frames.HEADER_BYTES :] for message in _MESSAGES],
     "plain_data": [data.encode(value) for value in _VALUES],
     "definitions": [
         (ROOT / "tests/definitions/format-1.txt").read_bytes() + b"\xfex = 1",

@@ -16,7 +16,7 @@ def reply(body):
     with suppress(frames.ProtocolError):
         assert frames.frame_size(body) >= frames.HEADER_BYTES
     with suppress(frames.ProtocolError):
-        for field in frames.unpack_outward(body):
+        for field in vars(frames.unpack_outward(body)).values():
             assert field is None or type(field) in (bool, int, float, bytes) or field.encode() is not None
 
 

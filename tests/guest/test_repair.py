@@ -2,6 +2,8 @@
 
 import pytest
 
+from evalbot.protocol.messages import Evaluate
+
 
 @pytest.mark.parametrize(
     ("code", "data", "read_as"),
@@ -31,22 +33,22 @@ import pytest
     ],
 )
 def test_repaired(box, code, data, read_as):
-    request = {"op": "evaluate", "code": code, "data": True, "repair": True, "escaped_newlines": True}
-    result = box.supervisor.run(request)
+    request = Evaluate(code, wants_data=True, repair=True, escaped_newlines=True)
+    result = box.send(request)
     assert (result.error, result.data, result.read_as) == (None, data, read_as)
 
 
 def test_each_repair_must_be_asked_for(box):
-    assert box.supervisor.run({"op": "evaluate", "code": "1\\n2", "repair": True}).status == "error"
-    assert box.supervisor.run({"op": "evaluate", "code": "1 « 4", "escaped_newlines": True}).status == "error"
+    assert box.send(Evaluate("1\\n2", repair=True)).status == "error"
+    assert box.send(Evaluate("1 « 4", escaped_newlines=True)).status == "error"
 
 
 def test_the_error_is_the_one_that_repair_leaves(box):
-    result = box.supervisor.run({"op": "evaluate", "code": "len(“a”", "repair": True})
+    result = box.send(Evaluate("len(“a”", repair=True))
     assert result.error == "SyntaxError: '(' was never closed"
 
 
 @pytest.mark.parametrize("unit", ["“", "‘‘‘", "“\\", "'’", '"""“', "#\\n«"])
 def test_long_nonsense_is_refused_in_time(box, unit):
     code = "(" + unit * (60000 // len(unit.encode()))
-    assert box.supervisor.run({"op": "evaluate", "code": code, "repair": True}).status == "error"
+    assert box.send(Evaluate(code, repair=True)).status == "error"

@@ -5,16 +5,18 @@ import re
 import pytest
 
 from evalbot import Sandbox
+from evalbot.protocol.messages import CheckProperty, ShowDoc, ShowType, TimeSnippets
 
 pytestmark = pytest.mark.quick
 
+REQUESTS = {"type": ShowType, "doc": ShowDoc, "timeit": TimeSnippets, "check": CheckProperty}
 DURATION = r"[\d.]+ (ns|µs|ms|s)"
 
 
 @pytest.fixture(scope="module")
 def ask():
     with Sandbox(time_limit=60) as box:  # so that a busy machine cuts no search short
-        yield lambda op, code: box.supervisor.run({"op": op, "code": code})
+        yield lambda op, code: box.send(REQUESTS[op](code))
 
 
 def test_type_makes_no_repr(ask):
@@ -94,7 +96,7 @@ def test_check(ask, code, pattern):
 
 
 def test_check_stops_before_the_time_limit(box):
-    result = box.supervisor.run({"op": "check", "code": "lambda x: time.sleep(0.1) or True"}, time_limit=60)
+    result = box.send(CheckProperty("lambda x: time.sleep(0.1) or True"), time_limit=60)
     assert re.fullmatch(r"OK, passed \d+ tests? \(there was no time for more\)", result.value)
 
 

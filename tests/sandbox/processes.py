@@ -19,11 +19,11 @@ def in_session(session):
 
 
 def processes_of(box):
-    return in_session(box.supervisor.base().session)
+    return in_session(box._supervisor.base().session)
 
 
 def base_pid(box):
-    keeper = box.supervisor.base().session
+    keeper = box._supervisor.base().session
     return min(pid for pid in processes_of(box) if (stat := stat_of(pid)) and int(stat[1]) == keeper)
 
 

@@ -126,8 +126,8 @@ def test_ctrl_c_while_waiting_loses_no_turn():
 @pytest.mark.parametrize("victim", ["keeper", "base", "spares"])
 def test_it_rebuilds_what_was_killed(victim):
     with Sandbox() as box:
-        wait_until(lambda: len(box.supervisor.base().spares) == 2)
-        keeper, base = box.supervisor.base().session, base_pid(box)
+        wait_until(lambda: len(box._supervisor.base().spares) == 2)
+        keeper, base = box._supervisor.base().session, base_pid(box)
         victims = {"keeper": {keeper}, "base": {base}, "spares": set(processes_of(box)) - {keeper, base}}[victim]
         for pid in victims:
             os.kill(pid, signal.SIGKILL)
@@ -137,8 +137,8 @@ def test_it_rebuilds_what_was_killed(victim):
 
 def test_a_child_stopped_from_outside_still_answers():
     with Sandbox() as box:
-        wait_until(lambda: len(box.supervisor.base().spares) == 2)
-        for spare in box.supervisor.base().spares.copy():
+        wait_until(lambda: len(box._supervisor.base().spares) == 2)
+        for spare in box._supervisor.base().spares.copy():
             spare.freeze()
         assert box.evaluate("6 * 7").value == "42"
 
@@ -147,7 +147,7 @@ def test_closing_leaves_nothing():
     gc.collect()
     descriptors, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())
     with Sandbox() as box:
-        session = box.supervisor.base().session
+        session = box._supervisor.base().session
         with box.session() as repl:
             repl.evaluate("x = 1")
         box.evaluate("1")
@@ -160,7 +160,7 @@ def test_closing_leaves_nothing():
 
 def test_a_sandbox_that_is_dropped_goes_away():
     box = Sandbox()
-    session = box.supervisor.base().session
+    session = box._supervisor.base().session
     del box
     wait_until(lambda: not in_session(session))
 

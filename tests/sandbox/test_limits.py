@@ -4,6 +4,7 @@ import pytest
 
 from evalbot import Sandbox
 from evalbot.protocol import frames
+from evalbot.protocol.messages import Done, EntryStarted, HostCall, Image, InputCall, Names, Ready
 
 pytestmark = pytest.mark.quick
 
@@ -14,12 +15,12 @@ def jail():
         yield box
 
 
-def forged(*message):
-    return f"import os, time; os.write(3, {frames.pack_outward(*message)!r}); time.sleep(9)"
+def forged(message):
+    return f"import os, time; os.write(3, {message.pack()!r}); time.sleep(9)"
 
 
 def forged_result(**fields):
-    return forged("result", *map(fields.get, frames.RESULT_FIELDS))
+    return forged(Done(**fields))
 
 
 CASES = {
@@ -54,12 +55,14 @@ CASES = {
     ),
     "a forged verdict": (forged_result(status="timeout"), "crashed", "protocol"),
     "a field of the wrong type": (forged_result(status="ok", value=5), "crashed", "protocol"),
-    "a forged greeting": (forged("ready", None, None, 1), "crashed", "protocol"),
-    "an unnamed host function": (forged("call", "eval", b"\xc0"), "crashed", "protocol"),
-    "an image that is none": (forged("image", b"<svg onload=alert(1)>"), "crashed", "PNG"),
-    "a vast image": (forged("image", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\0\1\0\0" * 2), "crashed", "PNG"),
+    "a forged greeting": (forged(Ready(None, None, 1)), "crashed", "protocol"),
+    "progress that nobody asked for": (forged(EntryStarted(0)), "crashed", "protocol"),
+    "another request's reply": (forged(Names("x")), "crashed", "protocol"),
+    "an unnamed host function": (forged(HostCall("eval", b"\xc0")), "crashed", "protocol"),
+    "an image that is none": (forged(Image(b"<svg onload=alert(1)>")), "crashed", "PNG"),
+    "a vast image": (forged(Image(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\0\1\0\0" * 2)), "crashed", "PNG"),
     "asking for ever, never reading": (
-        f"import os\nwhile True: os.write(3, {frames.pack_outward('input', '')!r})",
+        f"import os\nwhile True: os.write(3, {InputCall('').pack()!r})",
         "crashed",
         "without reading",
     ),

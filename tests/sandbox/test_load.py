@@ -20,9 +20,9 @@ from tests.support import wait_until
 async def test_cancelled_calls_that_have_not_started_do_nothing(monkeypatch):
     async with AsyncSandbox(time_limit=600) as box, box.session() as repl:
         await repl.evaluate("x = 42")
-        keeper, taken = box.sync.supervisor.base().session, []
-        take = box.sync.supervisor._take
-        monkeypatch.setattr(box.sync.supervisor, "_take", lambda *a, **k: taken.append(1) or take(*a, **k))
+        keeper, taken = box.sync._supervisor.base().session, []
+        take = box.sync._supervisor._take
+        monkeypatch.setattr(box.sync._supervisor, "_take", lambda *a, **k: taken.append(1) or take(*a, **k))
         stop = Stop()
         running = [asyncio.create_task(box.evaluate("time.sleep(600)", stop=stop)) for _ in range(16)]
         await asyncio.to_thread(wait_until, lambda: len(taken) == 16)
@@ -34,22 +34,22 @@ async def test_cancelled_calls_that_have_not_started_do_nothing(monkeypatch):
         await asyncio.gather(*running, waiting, return_exceptions=True)
         assert len(taken) == 16
         assert (await repl.evaluate("x")).data == 42
-        assert box.sync.supervisor.base().session == keeper
+        assert box.sync._supervisor.base().session == keeper
 
 
 def test_a_base_state_that_falls_behind_is_waited_for(monkeypatch):
     """More orders wait than its socket holds."""
-    monkeypatch.setattr("evalbot.sandbox.base.BaseState._wake", lambda self: None)
+    monkeypatch.setattr("evalbot.sandbox.base_state.BaseState._wake", lambda self: None)
     with Sandbox(max_running=400, time_limit=60) as box, box.session() as repl, ThreadPoolExecutor(400) as threads:
         repl.evaluate("x = 42")
-        base = box.supervisor.base()
+        base = box._supervisor.base()
         base.process.socket.setsockopt(1, 7, 1)  # the smallest SO_SNDBUF
         os.kill(pid := base_pid(box), signal.SIGSTOP)
         results = threads.map(box.evaluate, map(str, range(60)))
         wait_until(lambda: box.stats().running > 50)
         os.kill(pid, signal.SIGCONT)
         assert [each.data for each in results] == list(range(60))
-        assert repl.evaluate("x").data == 42 and box.supervisor.base() is base
+        assert repl.evaluate("x").data == 42 and box._supervisor.base() is base
 
 
 def test_a_base_state_stopped_from_outside_is_woken():

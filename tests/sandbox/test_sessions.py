@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from evalbot import AsyncSandbox, Sandbox, SandboxBusy, SandboxError, Stop
-from evalbot.sandbox.errors import StateLost
+from evalbot import AsyncSandbox, Sandbox, SandboxBusy, SandboxError, StateLost, Stop
+from evalbot.protocol.messages import Evaluate
 from tests.sandbox.processes import processes_of, stat_of
 from tests.support import wait_until
 
@@ -124,10 +124,10 @@ def test_a_fork_that_the_host_refuses_loses_nothing(jail):
             if len(tries) == 2:
                 raise BlockingIOError
             return real()
-        from evalbot.guest import loop
-        loop.fork_on_order = lambda link, _, real=loop.fork_on_order: real(link, fork)
+        from evalbot.confine import fork_loop as loop
+        loop.fork_on_order = lambda socket, _, real=loop.fork_on_order: real(socket, fork)
     """
-    _, state = jail.supervisor.advance({"op": "evaluate", "code": code})
+    _, state = jail.advance(Evaluate(code))
     with pytest.raises(SandboxBusy):
         state.add_spare()
     state.add_spare()
@@ -145,11 +145,11 @@ def test_a_long_session_holds_two_processes():
 
 def test_states_are_bounded_and_those_that_can_be_rebuilt_make_room():
     with Sandbox(max_states=2, state_memory_mb=50) as box:
-        _, evictable = box.supervisor.advance({"op": "evaluate", "code": "1"}, evictable=True)
+        _, evictable = box.advance(Evaluate("1"), evictable=True)
         first, second, third = box.session(), box.session(), box.session()
         assert first.evaluate("x = 1").ok and second.evaluate("x = 2").ok
         with pytest.raises(StateLost):
-            box.supervisor.run({"op": "evaluate", "code": "1"}, evictable)
+            box.send(Evaluate("1"), evictable)
         with pytest.raises(SandboxBusy):
             third.evaluate("x = 3")
         with pytest.raises(SandboxBusy):
@@ -175,10 +175,10 @@ def test_a_full_sandbox_loses_no_session():
 
 
 def test_idle_states_are_dropped(box):
-    _, state = box.supervisor.advance({"op": "evaluate", "code": "1"}, evictable=True)
-    box.supervisor.room.drop_idle(60)
+    _, state = box.advance(Evaluate("1"), evictable=True)
+    box._supervisor.quota.drop_idle(60)
     assert not state.closed
-    box.supervisor.room.drop_idle(0)
+    box._supervisor.quota.drop_idle(0)
     wait_until(state.process.has_ended)
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from msgspec import inspect
 
-from evalbot.sandbox.settings import Settings
+from evalbot import Settings
 from evalbot.service.config import Config, ConfigError, load
 from evalbot.service.secret import Secret
 from tests.support import ROOT

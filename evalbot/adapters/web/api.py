@@ -17,8 +17,8 @@ from evalbot.adapters.web.access import AccessControl, Refusal
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import Limiter
 from evalbot.adapters.web.sessions import Emit, Session, Sessions
-from evalbot.service import metrics
 from evalbot.protocol.modules import ALIASES, STANDARD
+from evalbot.service import metrics
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""The op `complete`: what the dotted name at the end of a text could become."""
+"""What the dotted name at the end of a text could become."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from evalbot.guest.forbidden import INTERNALS
+from evalbot.protocol.messages import Done, Names
 
 if TYPE_CHECKING:
-    from evalbot.guest.interpreter import Interpreter, Message
+    from evalbot.guest.interpreter import Interpreter
+    from evalbot.protocol.frames import Outward
+    from evalbot.protocol.messages import Complete
 
 MAX_COMPLETIONS = 1000  # more than any menu shows
 
 
-def complete(interpreter: Interpreter, request: Message) -> Message:
-    dotted = "".join(takewhile(lambda each: each == "." or f"a{each}".isidentifier(), reversed(request["code"])))[::-1]
+def complete(interpreter: Interpreter, request: Complete) -> list[Outward]:
+    dotted = "".join(takewhile(lambda each: each == "." or f"a{each}".isidentifier(), reversed(request.code)))[::-1]
     owner, dot, start = dotted.rpartition(".")
     if dot:
         names = _attributes(interpreter, owner)
@@ -26,7 +29,7 @@ def complete(interpreter: Interpreter, request: Message) -> Message:
         for name in names
         if isinstance(name, str) and name.startswith(start) and name not in INTERNALS and (start or name[:1] != "_")
     }
-    return {"status": "ok", "data": sorted(matches)[:MAX_COMPLETIONS]}
+    return [Names(" ".join(sorted(matches)[:MAX_COMPLETIONS])), Done("ok")]
 
 
 def _attributes(interpreter: Interpreter, owner: str) -> list[str]:
@@ -36,6 +39,3 @@ def _attributes(interpreter: Interpreter, owner: str) -> list[str]:
         return dir(interpreter.execute(interpreter.compiler.compile(owner, "<completion>")))
     except Exception:
         return []
-
-
-OPS = {"complete": complete}

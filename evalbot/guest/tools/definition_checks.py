@@ -1,4 +1,4 @@
-"""Chat's guards: a definition may not change what everybody's code relies on. They are manners, and no boundary."""
+"""In chat, a definition may not change a builtin or a module. This prevents accidents, and is no boundary."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import types
 from operator import is_
 from types import ModuleType
 
-from evalbot.guest.bindings import stored_by, top_level
 from evalbot.guest.forbidden import Rejected
+from evalbot.guest.tools.bindings import stored_by, top_level
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ _ABSENT = object()
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # since Python 3.15
 
 
-class Watch:
-    """Made before a definition runs, and asked after. It looks at effects, so setattr and aliases are seen too."""
+class Snapshot:
+    """Taken before a definition runs, and compared after. It looks at effects, so setattr and aliases are seen too."""
 
     def __init__(self, interpreter: Interpreter) -> None:
         self._namespace, self._builtins = interpreter.namespace, interpreter.builtins

@@ -1,25 +1,26 @@
-"""The ops behind definitions. The trusted side, in evalbot/definitions/, believes none of their answers."""
+"""The handlers behind definitions. The trusted side, in evalbot/definitions/, believes none of their replies."""
 
 from __future__ import annotations
 
-import os
 import sys
 from io import TextIOWrapper
 from itertools import islice
 from time import monotonic
 
-from evalbot.guest.bindings import deleted_by, stored_by, users_of
 from evalbot.guest.compiler import parse
 from evalbot.guest.forbidden import Rejected
+from evalbot.guest.tools.bindings import deleted_by, stored_by, users_of
 from evalbot.guest.whitelist import load
-from evalbot.protocol.progress import FINISHED, STARTED
+from evalbot.protocol import messages
+from evalbot.protocol.messages import Done
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
     from types import CodeType
 
-    from evalbot.guest.interpreter import Interpreter, Message
+    from evalbot.guest.interpreter import Interpreter
+    from evalbot.protocol.frames import Outward
 
 _STORED = "<definitions>"  # one name for all and no source, so that 5,000 entries leave a state that forks quickly
 _ABSENT = object()
@@ -27,24 +28,22 @@ _ABSENT = object()
 _OPENING = r"^(?:(?:async +)?def +|class +|(?=\w+ *(?::[^=]+)?=(?!=)))(\w+)"
 
 
-def _inspect(interpreter: Interpreter, request: Message) -> Message:
-    """The code as it will be stored, and the names that it spells out. Nothing runs."""
+def inspect(interpreter: Interpreter, request: messages.Inspect) -> list[Outward]:
     source = interpreter.read(request)
     tree = parse(source)
     if not tree.body:
         raise Rejected("there is nothing to define")
     _compile(interpreter, source, "<input>")
-    return {"status": "ok", "data": {"code": source, "binds": stored_by(tree), "deletes": deleted_by(tree)}}
+    return [messages.Inspected(source, " ".join(stored_by(tree)), " ".join(deleted_by(tree))), Done("ok")]
 
 
-def _would_bind(interpreter: Interpreter, request: Message) -> Message:
-    """The names of an entry that does not load. It is only parsed, so the policy need not pass it."""
-    text = request["text"]
-    names = _names_in(text)
+def find_bindings(interpreter: Interpreter, request: messages.FindBindings) -> list[Outward]:
+    """The entry is only parsed, so the policy need not pass it."""
+    names = _names_in(request.text)
     if names is None:  # one slip in an editor must not bring back older values of all the names around it
-        lines = [line for line in text.split("\n") if line[:1].strip()]
+        lines = [line for line in request.text.split("\n") if line[:1].strip()]
         names = [name for line in lines for name in _names_in(line) or load("re").findall(_OPENING, line)]
-    return {"status": "ok", "data": {"names": names}}
+    return [messages.Names(_joined(names) or ""), Done("ok")]
 
 
 def _names_in(source: str) -> list[str] | None:
@@ -55,16 +54,16 @@ def _names_in(source: str) -> list[str] | None:
     return stored_by(tree) + deleted_by(tree)
 
 
-def _define(interpreter: Interpreter, request: Message) -> Message:
-    source, filename, namespace = request["code"], f"<entry {request['number']}>", interpreter.namespace
+def define(interpreter: Interpreter, request: messages.Define) -> list[Outward]:
+    source, filename, namespace = request.code, f"<entry {request.number}>", interpreter.namespace
     code = _compile(interpreter, source, filename)
-    watch = None
-    if request["guards"]:
-        from evalbot.guest.courtesy import Watch
+    snapshot = None
+    if request.checked:
+        from evalbot.guest.tools.definition_checks import Snapshot
 
-        watch = Watch(interpreter)
+        snapshot = Snapshot(interpreter)
     before = namespace.copy()
-    _seed(request["seed"], source)
+    _seed(request.seed, source)
     interpreter.sources[filename] = source
     started = monotonic()
     interpreter.execute((code, None))
@@ -72,49 +71,45 @@ def _define(interpreter: Interpreter, request: Message) -> Message:
     del interpreter.sources[filename]
     changed = _names(name for name, value in namespace.items() if before.get(name, _ABSENT) is not value)
     tree = parse(source)
-    if watch:
-        watch.check(tree, changed)
+    if snapshot:
+        snapshot.check(tree, changed)
     stored = stored_by(tree)
     absent = _names(name for name in (*before, *stored) if name not in namespace)
-    return {"status": "ok", "data": {"bound": _asked_for(changed, stored), "absent": absent, "seconds": seconds}}
+    return [messages.Defined(_joined(_asked_for(changed, stored)), _joined(absent), seconds), Done("ok")]
 
 
-def _load(interpreter: Interpreter, request: Message) -> Message:
-    """Run steps until they are done or it is time to pause. Only progress is printed."""
-    namespace, wants_names = interpreter.namespace, request["names"]
-    for name in request["drop"]:
+def load_entries(interpreter: Interpreter, request: messages.LoadEntries) -> list[Outward]:
+    namespace = interpreter.namespace
+    for name in request.drop:
         namespace.pop(name, None)
-    pause = monotonic() + request["pause"]
-    done, found = 0, []
+    deadline = monotonic() + request.seconds
+    bound = []
     streams = {stream for stream in (sys.stdout, sys.stderr) if type(stream) is TextIOWrapper}
     for stream in streams:
         vars(stream)["write"] = len  # unlike another stream in its place, this can be undone for code that keeps it
-    for source, line, seed, edited in request["steps"]:
-        if request["progress"]:
-            os.write(1, STARTED.encode())
+    for index, (source, line, seed, edited) in enumerate(request.entries):
+        interpreter.link.send(messages.EntryStarted(index))
         if seed is None:
-            code = _compile_in_place(interpreter, source, request["file"], line)
+            code = _compile_in_place(interpreter, source, request.filename, line)
         else:
             code = _compile(interpreter, source, _STORED)
         _seed(seed, source)
         count = len(namespace)
         interpreter.execute((code, None))
-        if edited and wants_names:
+        if edited and request.wants_names:
             added = [*islice(reversed(namespace), max(0, len(namespace) - count))]
             stored = stored_by(parse(source))
-            found.append(stored + _asked_for(_names(reversed(added)), stored))
-        done += 1
-        if monotonic() > pause:
+            bound.append(" ".join(stored + _asked_for(_names(reversed(added)), stored)))
+        if monotonic() > deadline:
             break
     for stream in streams:
         del vars(stream)["write"]
-    os.write(1, FINISHED.encode())
-    names = {"found": found, "present": _names(namespace)} if wants_names else None
-    return {"status": "ok", "value": str(done), "data": names}
+    present = _joined(_names(namespace)) if request.wants_names else None
+    return [messages.EntriesFinished(), messages.EntriesLoaded(_joined(bound, "\n"), present), Done("ok")]
 
 
-def _users(interpreter: Interpreter, request: Message) -> Message:
-    return {"status": "ok", "data": {"users": users_of(request["name"], interpreter.namespace)}}
+def find_users(interpreter: Interpreter, request: messages.FindUsers) -> list[Outward]:
+    return [messages.Names(_joined(_names(users_of(request.name, interpreter.namespace))) or ""), Done("ok")]
 
 
 def _compile(interpreter: Interpreter, source: str, filename: str) -> CodeType:
@@ -158,10 +153,5 @@ def _asked_for(names: list[str], stored: list[str]) -> list[str]:
     return [name for name in names if not (name.startswith("__") and name.endswith("__")) or name in stored]
 
 
-OPS: dict[str, Callable[[Interpreter, Message], Message]] = {
-    "inspect": _inspect,
-    "would_bind": _would_bind,
-    "define": _define,
-    "load": _load,
-    "users": _users,
-}
+def _joined(names: list[str], separator: str = " ") -> str | None:
+    return separator.join(names) if sum(map(len, names)) + len(names) <= messages.MAX_NAMES_LENGTH else None

@@ -1,4 +1,4 @@
-"""The op `doc`, and `help`: an object's signature and what its docstring says."""
+"""Documentation for @doc and help(): an object's signature and what its docstring says."""
 
 from __future__ import annotations
 
@@ -7,20 +7,23 @@ import inspect
 import keyword
 from typing import TYPE_CHECKING, Any
 
+from evalbot.guest import replies
 from evalbot.guest.guards import StandIn
 from evalbot.guest.typenames import type_name
 
 if TYPE_CHECKING:
-    from evalbot.guest.interpreter import Interpreter, Message
+    from evalbot.guest.interpreter import Interpreter
+    from evalbot.protocol.frames import Outward
+    from evalbot.protocol.messages import ShowDoc
 
 _PLAIN = (bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict)
 _KEYWORD = "{} is a keyword: see https://docs.python.org/3/reference/"
 
 
-def doc(interpreter: Interpreter, request: Message) -> Message:
+def show_doc(interpreter: Interpreter, request: ShowDoc) -> list[Outward]:
     name = interpreter.read(request).strip()
     if keyword.iskeyword(name) and name not in ("None", "True", "False"):
-        return interpreter.text(_KEYWORD.format(name))
+        return replies.text(interpreter, _KEYWORD.format(name))
     subject = _original(interpreter.value_of(name))
     paragraphs = _docstring(subject).split("\n\n")
     heading = _heading(name, subject)
@@ -28,8 +31,8 @@ def doc(interpreter: Interpreter, request: Message) -> Message:
     opens_with_signature = paragraphs[0].startswith(f"{getattr(subject, '__name__', name)}(")
     summary = " ".join(" ".join(paragraphs[: 1 + opens_with_signature]).split())
     if opens_with_signature and heading == name:
-        return interpreter.text(summary)
-    return interpreter.text(f"{heading} - {summary}" if summary else heading)
+        return replies.text(interpreter, summary)
+    return replies.text(interpreter, f"{heading} - {summary}" if summary else heading)
 
 
 def manual(interpreter: Interpreter, subject: Any) -> str:
@@ -60,6 +63,3 @@ def _heading(name: str, subject: Any) -> str:
         return f"{name}{inspect.signature(subject)}"
     except (TypeError, ValueError):
         return name
-
-
-OPS = {"doc": doc}

@@ -1,4 +1,4 @@
-"""The op `check`: tries a property on arguments from Hypothesis, and reports a smallest counter-example."""
+"""Tries a property on arguments from Hypothesis, and reports a smallest counter-example."""
 
 from __future__ import annotations
 
@@ -15,13 +15,17 @@ from typing import TYPE_CHECKING, Any
 import hypothesis
 from hypothesis import strategies
 
+from evalbot.guest import replies
+from evalbot.guest.compiler import parse
 from evalbot.guest.display import show
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.randomness import reseed
 from evalbot.guest.tracebacks import error_line
 
 if TYPE_CHECKING:
-    from evalbot.guest.interpreter import Interpreter, Message
+    from evalbot.guest.interpreter import Interpreter
+    from evalbot.protocol.frames import Outward
+    from evalbot.protocol.messages import CheckProperty
 
 _ARGUMENT_LIMIT = 1000
 # Left bare, these would only ever be empty.
@@ -102,8 +106,8 @@ class _Search:
         raise _Falsified
 
 
-def check(interpreter: Interpreter, request: Message) -> Message:
-    deadline = monotonic() + interpreter.time_limit / 2
+def check_property(interpreter: Interpreter, request: CheckProperty) -> list[Outward]:
+    deadline = monotonic() + interpreter.settings.time_limit / 2
     function = _property(interpreter, interpreter.read(request))
     types = _parameter_types(function, lambda text: interpreter.builtins["eval"](text, interpreter.namespace))
     search = _Search(function, deadline)
@@ -115,14 +119,14 @@ def check(interpreter: Interpreter, request: Message) -> Message:
         search.run({each: strategies.from_type(kind) for each, kind in types.items()})
     if search.counter_example is not None:
         note = " (there was no time to find the smallest)" if search.out_of_time else ""
-        return interpreter.text(f"Falsified by {search.counter_example}{note}" if types else "Falsified")
+        return replies.text(interpreter, f"Falsified by {search.counter_example}{note}" if types else "Falsified")
     note = " (there was no time for more)" if search.out_of_time else ""
-    return interpreter.text(f"OK, passed {search.passed} test{'s' * (search.passed != 1)}{note}")
+    return replies.text(interpreter, f"OK, passed {search.passed} test{'s' * (search.passed != 1)}{note}")
 
 
 def _property(interpreter: Interpreter, source: str) -> Callable[..., object]:
     """The function that the code gives, or ends by defining."""
-    match interpreter.parse(source).body:
+    match parse(source).body:
         case [*_, ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name)]:
             source += f"\n{name}"
     value = interpreter.value_of(source)
@@ -166,6 +170,3 @@ def _returned(function: Callable[..., object]) -> set[tuple[int, str]]:
         if step.opcode in returns
     ]
     return {(maker.opcode, maker.argrepr) for maker in makers}
-
-
-OPS = {"check": check}

@@ -1,4 +1,4 @@
-"""The op `timeit`: times one snippet, or compares two written as `A ;; B`."""
+"""Times one snippet, or compares two written as `A ;; B`."""
 
 from __future__ import annotations
 
@@ -10,10 +10,15 @@ from itertools import pairwise, repeat, takewhile
 from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any
 
+from evalbot.guest import replies
+from evalbot.guest.compiler import parse
 from evalbot.guest.lexer import dedent, tokens
+from evalbot.protocol.messages import Done
 
 if TYPE_CHECKING:
-    from evalbot.guest.interpreter import Interpreter, Message
+    from evalbot.guest.interpreter import Interpreter
+    from evalbot.protocol.frames import Outward
+    from evalbot.protocol.messages import TimeSnippets
 
 _LOOP = "def _timed(_turns):\n for _turn in _turns: pass\n_timed"
 _ROUNDS = 7
@@ -26,9 +31,9 @@ class _Stopwatch:
 
     def __init__(self, interpreter: Interpreter, source: str, filename: str, deadline: float) -> None:
         interpreter.compile(source, filename)  # refuses what only a function or a loop may hold, such as `return`
-        statements = interpreter.parse(source, filename).body
+        statements = parse(source, filename).body
         imports = [*takewhile(lambda each: isinstance(each, (ast.Import, ast.ImportFrom)), statements[:-1])]
-        tree: Any = interpreter.parse(_LOOP)
+        tree: Any = parse(_LOOP)
         tree.body[0].body[0].body = statements[len(imports) :] or [ast.Pass(lineno=1, col_offset=0)]
         tree.body[:0] = imports
         self._loop: Any = interpreter.execute(interpreter.compile(source, filename, tree))
@@ -57,10 +62,10 @@ class _Nowhere(io.StringIO):
     write = staticmethod(len)
 
 
-def time_snippets(interpreter: Interpreter, request: Message) -> Message:
+def time_snippets(interpreter: Interpreter, request: TimeSnippets) -> list[Outward]:
     snippets = _split(interpreter.read(request))
     if len(snippets) > 2 or not all(snippets):
-        return {"status": "error", "error": "ValueError: give one snippet to time, or two with ;; between them"}
+        return [Done("error", error="ValueError: give one snippet to time, or two with ;; between them")]
     deadline = monotonic() + interpreter.patience
     watches = [_Stopwatch(interpreter, snippet, f"<input-{n}>", deadline) for n, snippet in enumerate(snippets, 1)]
     rounds = 1
@@ -70,12 +75,13 @@ def time_snippets(interpreter: Interpreter, request: Message) -> Message:
             watch.run_round()
     if len(watches) == 1:
         loops = f"{watches[0].loops:,} loop{'s' * (watches[0].loops > 1)}"
-        return interpreter.text(f"{_duration(watches[0].best)} per loop ({loops}, best of {rounds})")
+        return replies.text(interpreter, f"{_duration(watches[0].best)} per loop ({loops}, best of {rounds})")
     first, second = watches[0].best, watches[1].best
     ratio = max(first, second) / min(first, second)
     verdict = f"the {'first' if first < second else 'second'} is {ratio:,.1f}x faster"
-    return interpreter.text(
-        f"{_duration(first)} vs {_duration(second)} per loop: {verdict if ratio > _NOISE else 'about the same'}"
+    return replies.text(
+        interpreter,
+        f"{_duration(first)} vs {_duration(second)} per loop: {verdict if ratio > _NOISE else 'about the same'}",
     )
 
 
@@ -90,6 +96,3 @@ def _duration(seconds: float) -> str:
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds:.3g} s"
-
-
-OPS = {"timeit": time_snippets}

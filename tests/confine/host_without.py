@@ -1,4 +1,4 @@
-"""`python -m tests.sandbox.host_without WHAT,WHAT COMMAND...` runs a command where the kernel refuses those things.
+"""`python -m tests.confine.host_without WHAT,WHAT COMMAND...` runs a command where the kernel refuses those things.
 
 It refuses them as container runtimes do, with a seccomp filter, so no setting of the machine changes. WHAT is a key of
 RULES, or the name of a system call.
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 
-from evalbot.confine import notifications, privileges, seccomp
+from evalbot.confine import privileges, seccomp
 
 RULES = {
     "namespaces": [(seccomp.fail(errno.EPERM), "unshare")],  # stock Docker
@@ -41,7 +41,7 @@ def refuse_in_other_user_namespaces(listener):
             return False
 
     while select.select([listener], [], []):
-        notifications.answer(listener, is_in_ours)
+        seccomp.answer(listener, is_in_ours)
 
 
 if __name__ == "__main__":

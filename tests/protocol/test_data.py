@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from evalbot import Sandbox
 from evalbot.protocol import data, frames
+from evalbot.protocol.messages import Evaluate
 from tests.sandbox.test_limits import forged_result
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -77,14 +78,14 @@ def test_damaged_data_is_data_or_an_error(value, noise, place):
 @seeded
 @given(
     body=st.binary(max_size=40)
-    | st.lists(st.none() | st.text() | st.sampled_from(["call", "input"])).map(msgpack.packb)
+    | st.lists(st.none() | st.text() | st.sampled_from(["HostCall", "InputCall"])).map(msgpack.packb)
 )
 def test_any_bytes_are_a_message_or_an_error(body):
     try:
-        kind, *details = frames.unpack_outward(body)
+        message = frames.unpack_outward(body)
     except frames.ProtocolError:
         return
-    assert type(kind) is str and not any(isinstance(each, list | dict) for each in details)
+    assert not any(isinstance(each, list | dict) for each in vars(message).values())
 
 
 def marker(kind, count):
@@ -168,5 +169,5 @@ def test_data_that_was_not_asked_for_is_not_decoded(monkeypatch):
     monkeypatch.setattr(data, "decode", decoded.append)
     with Sandbox(policy="kernel-only", warm=False) as box:
         for wanted in False, True:
-            assert box.supervisor.run({"op": "evaluate", "code": code, "data": wanted}).value == "forged"
+            assert box.send(Evaluate(code, wants_data=wanted)).value == "forged"
             assert len(decoded) == wanted

@@ -12,14 +12,14 @@ from evalbot.confine import hosts
 from tests.ordinary_user import IS_ROOT, as_ordinary_user
 from tests.support import EVALBOT, PYEVAL, ROOT, need
 
-WALLS = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/sandbox/test_walls.py"]
+WALLS = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/confine/test_walls.py"]
 WHO = "import os; os.getuid(), os.path.exists('/etc/passwd')"
 
 as_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
 
 def without(missing, *command):
-    return [sys.executable, "-m", "tests.sandbox.host_without", missing, *command] if missing else list(command)
+    return [sys.executable, "-m", "tests.confine.host_without", missing, *command] if missing else list(command)
 
 
 def run(command, status=0, input=""):
@@ -67,7 +67,7 @@ NAMESPACES = """if True:
     import evalbot, os
     from tests.sandbox.processes import base_pid
     with evalbot.Sandbox(warm=False) as box:
-        pids = os.getpid(), box.supervisor.base().session, base_pid(box)
+        pids = os.getpid(), box._supervisor.base().session, base_pid(box)
         for kind in "user", "mnt", "net", "pid_for_children":
             assert len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in pids}) == 1, kind
         print(box.evaluate("6 * 7").value, box.layers()["namespaces"])

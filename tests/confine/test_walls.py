@@ -282,7 +282,7 @@ def test_killing_the_parent_leaves_no_process():
         idle = box.session()
         idle.evaluate("x = 1")
         threading.Thread(target=box.evaluate, args=["while True: pass"]).start()
-        busy = box.session(on_output=lambda text: print(box.supervisor.base().session, flush=True))
+        busy = box.session(on_output=lambda text: print(box._supervisor.base().session, flush=True))
         busy.evaluate("import os; os.write(1, b'x'); sum(range(10**12))")
     """)
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:

@@ -6,18 +6,19 @@ import _signal
 import _socket
 import os
 
-from evalbot.confine import processes
+from evalbot.confine import hosts, processes
+from evalbot.protocol import messages
+from evalbot.protocol.frames import Outward, ProtocolError
 from evalbot.sandbox import launch
 from evalbot.sandbox.errors import SandboxBusy, SandboxError
 from evalbot.sandbox.process import Ended, Process
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
 from evalbot.sandbox.state import State
 from evalbot.sandbox.timer import Timer
-from evalbot.protocol import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from evalbot.sandbox.handles import Socket
+    from evalbot.sandbox.descriptors import Socket
     from evalbot.sandbox.settings import Settings
 
 _EXIT_SECONDS = 5
@@ -29,30 +30,42 @@ class BaseState(State):
     spares_wanted = 2  # one to answer the next caller while another is being forked
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
-        pid, socket = keeper or launch.spawn(settings)
-        super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
+        pid, socket = keeper or launch.spawn(settings.modules)
+        self.is_ready = False
+        self.without_namespaces: str | None = None
+        self.without_landlock: str | None = None
         try:
-            self.without_namespaces, self.without_landlock, self.base_size = self._await_ready()
+            super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
+        except OSError as error:
+            raise SandboxError(f"no sandbox can be built: {hosts.explain(error)}") from error
+        try:
+            self.process.send(_start_message(settings))
+        except Ended:
+            pass  # await_ready will say so
+
+    def await_ready(self) -> None:
+        try:
+            message = self._first_message()
+            if isinstance(message, messages.BadSettings):
+                raise ValueError(message.reason)
+            if not isinstance(message, messages.Ready):
+                raise SandboxError(f"no sandbox can be built: {getattr(message, 'reason', message)}")
         except BaseException:
             self.close()
             raise
+        self.without_namespaces, self.without_landlock = message.without_namespaces, message.without_landlock
+        self.base_size, self.is_ready = message.size, True
 
-    def _await_ready(self) -> tuple[str | None, str | None, int]:
+    def _first_message(self) -> Outward:
         try:
-            kind, *details = self.process.receive(Timer(LONGEST_LOAD_SECONDS), 1 << 20, lambda output: None)
-        except (Ended, frames.ProtocolError):
+            return self.process.receive(Timer(LONGEST_LOAD_SECONDS), 1 << 20, lambda output: None)
+        except (Ended, ProtocolError):
             raise SandboxError("the sandbox's interpreter ended while it was starting") from None
         except TimeoutError:
             raise SandboxError(f"the prelude and modules took over {LONGEST_LOAD_SECONDS} s to load") from None
-        if kind == "refused":
-            raise ValueError(details[0])
-        if kind != "ready":
-            raise SandboxError(f"no sandbox can be built: {details[0]}")
-        without_namespaces, without_landlock, size = details
-        return without_namespaces, without_landlock, size
 
     def take(self, *, keepable: bool = False) -> Process:
-        return self.fork(frames.KEEPABLE) if keepable else super().take()  # the spares can never fork
+        return self.fork(messages.KEEPABLE) if keepable else super().take()  # the spares can never fork
 
     def fork(self, order: int) -> Process:
         return self._fork(order)
@@ -84,3 +97,10 @@ class BaseState(State):
             os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED)
         except ChildProcessError:
             pass  # closed before, or the application reaps all its children itself
+
+
+def _start_message(settings: Settings) -> messages.Start:
+    shared = {name: getattr(settings, name) for name in messages.Start.fields if hasattr(settings, name)}
+    # The CPU limit is only a backstop, for when the supervisor itself is stopped: the watchdog strikes first.
+    cpu_limit = int(max(settings.time_limit, LONGEST_LOAD_SECONDS)) + 3
+    return messages.Start(**shared, host_functions=list(settings.host), cpu_limit=cpu_limit)

@@ -1,0 +1,277 @@
+"""Every message between the supervisor and a jailed process. docs/architecture.md shows the order that they come in.
+
+A list of names travels as one string, with a space between them, since an outward message is flat.
+"""
+
+from evalbot.protocol.frames import Inward, Outward
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import ClassVar
+
+
+class HostError(Exception):
+    """Raised by a host function to tell the guest something on purpose. The guest sees only its text."""
+
+
+# Starting a sandbox.
+
+
+class Start(Inward):
+    """The settings that the jail needs. Sizes are in bytes."""
+
+    policy: str
+    modules: list[str]
+    auto_import: bool
+    star_imports: list[str]
+    prelude: str
+    host_functions: list[str]
+    warm: bool
+    time_limit: float
+    cpu_limit: int
+    memory_limit: int
+    output_limit: int
+
+
+class Ready(Outward):
+    without_namespaces: str | None  # the reason and the remedy
+    without_landlock: str | None
+    size: int  # of the base state's address space
+
+
+class Unfit(Outward):
+    """No jail can be built on this host."""
+
+    reason: str
+
+
+class BadSettings(Outward):
+    reason: str
+
+
+# Forking. These are single bytes, since descriptors and credentials are attached to them.
+
+# The order to a parked state has these flags, and comes with the child's socket and output pipe.
+KEEPABLE = 1  # the child may itself become a state
+PROBE = 2  # the child evaluates PROBE_CODE and sends its Done, to show that the state still works
+WARM_UP = 4  # before that, it touches the pages that a request will need
+# The answer, on the child's socket.
+FORKED = b"+"
+NO_LISTENER = b"-"  # the child could not be made keepable
+FORK_FAILED = b"0"  # from the state itself
+
+PROBE_CODE, PROBE_VALUE = "[1, 'a'].count(1) * 100 + 1", "101"
+
+
+class Park(Inward):
+    """The child is being kept: from now on it only forks."""
+
+
+# What a child may send while it works on any request.
+
+# The guest draws figures to fit, and the supervisor refuses more. Chat services have limits of the same order.
+MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGE_SIDE = 4, 2_000_000, 4096
+
+
+class Image(Outward):
+    png: bytes
+
+
+class Output(Outward):
+    """In place of the pipe, where it must be clear which of many rows printed."""
+
+    text: bytes
+
+
+class InputCall(Outward):
+    prompt: str
+
+
+class InputAnswer(Inward):
+    line: str | None  # None is the end of input
+
+
+class HostCall(Outward):
+    name: str
+    arguments: bytes  # a list and a dict, encoded by data.py
+
+
+class HostAnswer(Inward):
+    value: bytes = b""
+    error: str | None = None
+
+
+class Done(Outward):
+    """Ends every request. The fields are those of Result."""
+
+    status: str
+    value: str | None = None
+    type: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    truncated: bool = False
+    indent: int | None = None
+    block: str | None = None
+    read_as: str | None = None
+    data_error: str | None = None
+    data: bytes | str | int | float | None = None  # a short scalar as it is, and anything else encoded by data.py
+
+
+# Requests.
+
+
+class Request(Inward):
+    """`handler` names the function under evalbot.guest that answers it.
+
+    If it succeeds, a message of the kind `reply` comes before Done, and the caller finds that in Result.data.
+    """
+
+    if TYPE_CHECKING:
+        handler: ClassVar[str]
+        reply: ClassVar[type[Outward] | None]
+    reply = None
+
+
+class Snippet(Request):
+    """Code as somebody typed it."""
+
+    code: str
+    repair: bool = False  # put back what a phone or a chat client took out
+    escaped_newlines: bool = False  # \n outside a string is a line break
+
+
+class Evaluate(Snippet):
+    handler = "evaluation.evaluate"
+    wants_data: bool = False
+    inputs: bytes | None = None
+
+
+class RunLine(Snippet):
+    """A line of a session. Only this may end as `incomplete`."""
+
+    handler = "evaluation.run_line"
+    wants_data: bool = False
+
+
+class ShowType(Snippet):
+    handler = "evaluation.show_type"
+
+
+class ShowDoc(Snippet):
+    handler = "tools.documentation.show_doc"
+
+
+class TimeSnippets(Snippet):
+    handler = "tools.timing.time_snippets"
+
+
+class CheckProperty(Snippet):
+    handler = "tools.quickcheck.check_property"
+
+
+class Names(Outward):
+    names: str
+
+
+class Complete(Snippet):
+    handler, reply = "tools.completion.complete", Names
+
+
+# Programs, which are compiled once and run many times.
+
+
+class Bytecode(Outward):
+    program: bytes  # never opened outside the jail, only handed back
+
+
+class Compile(Snippet):
+    handler, reply = "evaluation.compile_program", Bytecode
+
+
+class RunProgram(Request):
+    handler = "evaluation.run_program"
+    program: bytes
+    inputs: bytes | None = None
+    wants_data: bool = True
+
+
+class RunRows(Request):
+    """Gets a Done for each row, and the child does not wait in between."""
+
+    handler = "evaluation.run_rows"
+    program: bytes
+    rows: list[bytes]
+    wants_data: bool = True
+
+
+# Definitions.
+
+MAX_NAMES_LENGTH = 1 << 20  # characters in one list of names. A longer one is sent as None
+
+
+class Inspected(Outward):
+    code: str  # as it is to be stored
+    binds: str
+    deletes: str
+
+
+class Inspect(Snippet):
+    """Reads a definition, and runs nothing."""
+
+    handler, reply = "tools.definitions.inspect", Inspected
+
+
+class Defined(Outward):
+    bound: str | None
+    absent: str | None  # names that were deleted, or that the code spells out but did not bind
+    seconds: float
+
+
+class Define(Request):
+    handler, reply = "tools.definitions.define", Defined
+    code: str
+    number: int
+    seed: int
+    checked: bool  # refuse it if it changes a builtin or a module
+
+
+class Progress(Outward):
+    """Goes to the caller as it comes, so it is known even if the child then hangs or crashes."""
+
+
+class EntryStarted(Progress):
+    """The time limit starts afresh."""
+
+    index: int
+
+
+class EntriesFinished(Progress):
+    """Every entry that was started has run."""
+
+
+class EntriesLoaded(Outward):
+    bound: str | None  # a line for each entry that was edited by hand
+    present: str | None  # all the names in the namespace
+
+
+class LoadEntries(Request):
+    handler, reply = "tools.definitions.load_entries", EntriesLoaded
+    entries: list[tuple[str, int, int | None, bool]]  # code, line, seed, and whether it was edited by hand
+    drop: list[str]  # names to delete first
+    filename: str
+    seconds: float  # after which no further entry is started
+    wants_names: bool
+
+
+class FindBindings(Request):
+    """The names that an entry would bind, although it does not load."""
+
+    handler, reply = "tools.definitions.find_bindings", Names
+    text: str
+
+
+class FindUsers(Request):
+    """The names whose values use this one."""
+
+    handler, reply = "tools.definitions.find_users", Names
+    name: str
