@@ -12,7 +12,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(evaluator.replies, evaluator.cold_start, evaluator.policy),
-        *(interfaces.interfaces, interfaces.fairness, interfaces.memory, interfaces.jail),
+        *(interfaces.interfaces, interfaces.fairness, interfaces.memory, interfaces.jail, interfaces.threads),
         definitions.definitions,
         *(embedding.rows, embedding.host_calls, embedding.science),
     )

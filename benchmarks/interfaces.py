@@ -6,12 +6,15 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 from benchmarks import peers
 from benchmarks.measure import Goals, checked, medians, ms, table
 from benchmarks.workloads import LARGE, TINY, USUAL
 from evalbot import AsyncSandbox, Sandbox
+from evalbot.sandbox.threads import Threads
 from tests.adapters.irc.client import Client
 from tests.adapters.irc.servers import Ngircd
 from tests.adapters.telegram.standin import TOKEN, StandIn, user
@@ -150,3 +153,21 @@ def jail(goals: Goals) -> None:
     table(["a whole program", "`true`", "10 commands", "100 commands"], rows)
     ours, _, python = columns[0].values()
     goals.at_most("`evalbot jail true`: bare Python's time", ours / python, 4)
+
+
+def threads(goals: Goals) -> None:
+    """Why AsyncSandbox has a thread pool of its own."""
+    with Sandbox() as box, ThreadPoolExecutor(16) as executor, asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        pools = {"sandbox/threads.py": Threads(16).run, "ThreadPoolExecutor": partial(loop.run_in_executor, executor)}
+
+        async def on(pool, function, count=1):
+            await asyncio.gather(*(pool(function) for _ in range(count)))
+
+        def evaluate(pool, code):
+            loop.run_until_complete(on(pool, partial(box.evaluate, code)))
+
+        for pool in pools.values():  # as after a busy moment
+            loop.run_until_complete(on(pool, partial(time.sleep, 0.05), count=16))
+        times = medians({name: partial(evaluate, pool) for name, pool in pools.items()}, [TINY], 300)
+    table(["an evaluation through", "time"], [[name, ms(seconds)] for name, seconds in times.items()])

@@ -8,7 +8,6 @@ import sys
 from evalbot import Result, Sandbox, SandboxError, Settings
 from evalbot.cli.flags import Command, Flag
 from evalbot.cli.streams import run_command, write
-from evalbot.protocol.messages import Evaluate, ShowType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -126,6 +125,8 @@ def evaluate(box: Sandbox, scope: Scope | None, flags: dict[str, Any]) -> Result
         if outcome.ok:
             outcome.result.value = f"Defined {', '.join(outcome.names)}".rstrip()
         return outcome.result
+    from evalbot.protocol.messages import Evaluate, ShowType
+
     request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"])
     return scope.ask(request) if scope else box.send(request)
 

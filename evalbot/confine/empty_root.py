@@ -1,22 +1,28 @@
 """Namespaces in which nothing exists but a few read-only paths."""
 
+from __future__ import annotations
+
 import os
 
 from evalbot.confine import namespaces, privileges
 from evalbot.confine.namespaces import MS_NODEV, MS_NOSUID, MS_RDONLY
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 _KINDS = namespaces.MOUNT | namespaces.PID | namespaces.NETWORK | namespaces.IPC | namespaces.HOST_NAME
 _WORKS = b"+"
 _SCAFFOLD = "/dev"  # any folder that always exists: mounting over it leaves no file on the host
 
 
-def refusal(paths: list[str]) -> str | None:
-    """The step at which the host would refuse `enter`, found in a throw-away fork.
+def start_trial(paths: list[str]) -> Callable[[], str | None]:
+    """Try `enter` in a throw-away fork. The function returned waits for it, and gives the step that was refused.
 
     There is no way back from a half-built namespace: Ubuntu grants one, and then confines whoever is in it.
     """
     reading, writing = os.pipe()
-    if (trial := os.fork()) == 0:
+    if os.fork() == 0:
         try:
             os.open("self/statm", os.O_RDONLY, dir_fd=enter(paths))  # as the base state will
             os.write(writing, _WORKS)
@@ -25,10 +31,13 @@ def refusal(paths: list[str]) -> str | None:
         finally:
             os._exit(0)
     os.close(writing)
-    report = os.read(reading, 4096)
-    os.close(reading)
-    os.waitpid(trial, 0)
-    return None if report == _WORKS else report.decode() or "the attempt was killed"
+
+    def refusal() -> str | None:
+        report = os.read(reading, 4096)
+        os.close(reading)
+        return None if report == _WORKS else report.decode() or "the attempt was killed"
+
+    return refusal
 
 
 def enter(paths: list[str]) -> int:

@@ -28,7 +28,6 @@ from evalbot.confine import (
     processes,
     seccomp,
 )
-from evalbot.guest.server import Server  # before the walls go up, while its bytecode can be written
 from evalbot.protocol.frames import Link
 from evalbot.protocol.messages import BadSettings, Ready, Start, Unfit
 
@@ -44,25 +43,30 @@ _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the applic
 def main(readable: list[str]) -> NoReturn:
     link = Link(_SOCKET)
     try:
-        start(link, link.receive(), readable)
+        start(link, readable)
     except Exception as error:
         link.send(Unfit(hosts.explain(error) if isinstance(error, OSError) else repr(error)))
     finally:
         os._exit(1)
 
 
-def start(link: Link, settings: Start, readable: list[str]) -> None:
+def start(link: Link, readable: list[str]) -> None:
     if reason := hosts.unsupported():
         raise OSError(reason)
     libc.close_range(_SOCKET + 1)
     supervisor = processes.open_pidfd(os.getppid())
     os.chdir("/")
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
+    namespace_trial = empty_root.start_trial(readable)
+    from evalbot.guest.server import Server  # during the trial, and while its bytecode can still be written
+
+    settings: Start = link.receive()
     base_filter = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE)
     child_walls = fork_loop.ChildWalls(settings.cpu_limit)
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
-    refusal = empty_root.refusal(readable)
+    refusal = namespace_trial()
     no_namespaces, no_landlock = refusal and hosts.without_namespaces(refusal), landlock.problem()
     if no_namespaces and no_landlock:
         raise OSError(f"hiding files needs Landlock or namespaces. But {no_landlock}. And {no_namespaces}")
@@ -70,7 +74,6 @@ def start(link: Link, settings: Start, readable: list[str]) -> None:
     leave_root(readable)
     privileges.drop()
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
     if base := os.fork():
         keep(base, supervisor, not no_namespaces)
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)

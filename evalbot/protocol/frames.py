@@ -2,6 +2,9 @@
 
 import _socket
 import os
+from _operator import attrgetter
+
+import msgpack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,20 +30,22 @@ class Message:
 
     if TYPE_CHECKING:
         fields: ClassVar[dict[str, Any]]
+        _name: ClassVar[str]
+        _parts: ClassVar[Any]
     fields = {}  # noqa: RUF012
     _unicode_errors = "surrogatepass"
 
     def __init_subclass__(cls) -> None:
         cls.fields = cls.fields | cls.__annotations__
+        cls._name = cls.__name__
+        cls._parts = attrgetter("_name", *cls.fields) if cls.fields else staticmethod(lambda message: [message._name])
 
     def __init__(self, *values: object, **named: object) -> None:
-        self.__dict__ = dict(zip(self.fields, values, strict=False), **named)
+        named.update(zip(self.fields, values))  # noqa: B905 (a keyword makes the call slower)
+        self.__dict__ = named
 
     def pack(self) -> bytes:
-        import msgpack  # late, so that the keeper can be started first
-
-        values = [type(self).__name__, *map(self.__getattribute__, self.fields)]
-        body: bytes = msgpack.packb(values, unicode_errors=self._unicode_errors)
+        body: bytes = msgpack.Packer(unicode_errors=self._unicode_errors, buf_size=512).pack(self._parts(self))
         return MARK + len(body).to_bytes(4) + body
 
 
@@ -77,8 +82,6 @@ def frame_size(received: bytes | bytearray) -> int:
 
 def unpack_outward(body: bytes | bytearray) -> Outward:
     """Safe for any bytes."""
-    import msgpack
-
     try:
         parts = msgpack.unpackb(body, max_array_len=_MAX_FIELDS, max_map_len=0, max_ext_len=0, list_hook=_flat)
     except (ValueError, msgpack.UnpackException) as error:
@@ -100,8 +103,6 @@ def _flat(items: list[object]) -> list[object]:
 
 
 def unpack_inward(body: bytes) -> Inward:
-    import msgpack
-
     name, *values = msgpack.unpackb(body, unicode_errors="surrogatepass")
     if name not in _INWARD:
         raise ProtocolError(f"unknown request {name}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from evalbot.protocol import messages
 from evalbot.sandbox import launch
 from evalbot.sandbox.errors import CompileError, SandboxUnsupported
 from evalbot.sandbox.result import Result
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Concatenate, ParamSpec, Self
 
+    from evalbot.protocol import messages
     from evalbot.sandbox.quota import Stats
     from evalbot.sandbox.session import Session
     from evalbot.sandbox.state import State
@@ -60,10 +60,12 @@ class Sandbox:
         """Run `code` in a fresh process, with the names in `inputs` bound."""
         if isinstance(encoded := _encode(inputs), Result):
             return encoded
-        return self._supervisor.run(messages.Evaluate(code, wants_data=True, inputs=encoded), stop=stop)[0]
+        return self._supervisor.evaluate(code, encoded, stop)
 
     def compile(self, code: str) -> Program:
-        result = self.send(messages.Compile(code))
+        from evalbot.protocol.messages import Compile
+
+        result = self.send(Compile(code))
         if not result.ok:
             raise CompileError(result)
         return Program(self._supervisor, result.data.program)
@@ -147,7 +149,7 @@ class Program:
     def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
         if isinstance(encoded := _encode(inputs), Result):
             return encoded
-        return self._supervisor.run(messages.RunProgram(self._compiled, encoded), stop=stop)[0]
+        return self._supervisor.run_program(self._compiled, encoded, stop)
 
     def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
         """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""

@@ -36,6 +36,7 @@ class Process:
         self._received = bytearray()
         self._unsent = memoryview(b"")
         self.may_spin = False  # whether a processor is free to wait for its reply without sleeping
+        self.message_size = 0  # of the last one received
         self._late = False
         self._events = select.poll()
         for descriptor in socket.fileno(), self.pidfd, output, gate.listener if gate else None:
@@ -69,6 +70,7 @@ class Process:
             if size > max_bytes:
                 raise frames.ProtocolError("a message that is too long")
             self._wait(timer, on_output)
+        self.message_size = size
         body = self._received[frames.HEADER_BYTES : size]
         del self._received[:size]
         if self._events.poll(0):

@@ -9,7 +9,7 @@ from time import monotonic
 
 from evalbot.confine import hosts
 from evalbot.protocol.frames import ProtocolError
-from evalbot.protocol.messages import Park, Request, RunRows, Snippet
+from evalbot.protocol.messages import Evaluate, Park, Request, RunProgram, RunRows, Snippet
 from evalbot.sandbox.base_state import BaseState
 from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
 from evalbot.sandbox.process import Ended
@@ -117,6 +117,12 @@ class Supervisor:
         if not kept:
             self._fork_ahead(parent, child)
         return result, kept
+
+    def evaluate(self, code: str, inputs: bytes | None, stop: Stop | None) -> Result:
+        return self.run(Evaluate(code, wants_data=True, inputs=inputs), stop=stop)[0]
+
+    def run_program(self, program: bytes, inputs: bytes | None, stop: Stop | None) -> Result:
+        return self.run(RunProgram(program, inputs), stop=stop)[0]
 
     def run_rows(self, program: bytes, rows: list[bytes], stop: Stop) -> list[Result]:
         """Run a program on each of one caller's encoded inputs, in few children of the base state."""

@@ -1,4 +1,8 @@
-"""Threads that work for event loops. With asyncio's own executor, the hand-over takes longer than an evaluation."""
+"""Threads that work for event loops.
+
+ThreadPoolExecutor wakes its longest idle thread, and goes through a second future. That makes a whole evaluation
+half as slow again, as `python -m benchmarks threads` shows.
+"""
 
 import asyncio
 import os

@@ -20,23 +20,24 @@ class Timer:
     def __init__(self, seconds: float) -> None:
         self.limit, self.used = seconds, 0.0
         self._tick = min(_TICK, seconds / 4)
+        self._worked: float | None = None  # this process's CPU time at the last look, if that came after a sleep
         self.skip()
 
     def skip(self) -> None:
         """Do not count the time since the last look."""
-        self._looked, self._worked = monotonic(), process_time()
+        self._looked = monotonic()
 
     def sleep_ms(self) -> float:
         """How long to poll for before looking again."""
         return max(0, min(self.limit - self.used, self._tick)) * 1000
 
     def expired(self, *, was_polling: bool = True) -> bool:
-        looked, worked = self._looked, self._worked
-        self.skip()
-        passed = self._looked - looked
+        looked, self._looked = self._looked, monotonic()
+        passed, worked = self._looked - looked, self._worked
+        self._worked = process_time() if passed >= self._tick else None
         if was_polling and passed > self._tick + _PAUSE:
             # Other threads may have held it up, and then this process used the processor meanwhile.
-            passed = min(passed, self._tick + self._worked - worked)
+            passed = min(passed, self._tick + (self._worked - worked if self._worked and worked else 0))
         self.used += self._charge(passed)
         return self.used >= self.limit
 

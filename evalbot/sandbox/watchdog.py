@@ -178,8 +178,11 @@ class Watchdog:
         if status not in _GUEST_STATUSES or (status == "incomplete" and type(request) is not messages.RunLine):
             raise ProtocolError("a status that is not the guest's to give")
         result = Result(status, images=self._images)
-        for name, value in vars(done).items():
-            setattr(result, name, value[: self._max_text] if type(value) is str else value)
+        vars(result).update(vars(done))
+        if self._child.message_size > self._max_text:
+            for name, value in vars(done).items():
+                if type(value) is str:
+                    setattr(result, name, value[: self._max_text])
         if result.indent:
             result.indent = max(0, min(result.indent, _MAX_INDENT))
         if status == "memory":

@@ -152,7 +152,7 @@ def liar(names, seconds):
     """An entry after which every request about definitions is served, and then answered with these."""
     return f"""if True:
     from evalbot.protocol import messages as m
-    m.Defined.__init__ = lambda d, *_: vars(d).update(bound={names[:-1]!r}, absent={names!r}, seconds=float({seconds!r}))
+    m.Defined.__init__ = lambda d, *_: vars(d).update(bound={names[:-1]!r}, absent={names!r}, seconds={seconds})
     m.EntriesLoaded.__init__ = lambda self, *_: vars(self).update(bound={names!r}, present={names!r})
     m.Names.__init__ = lambda self, *_: vars(self).update(names={names!r})
     del m"""
@@ -160,7 +160,7 @@ def liar(names, seconds):
 
 @pytest.mark.parametrize(
     ("names", "seconds"),
-    [("", "-1"), ("1 [] ²\n# evalbot: end", "nan"), ("@all b", "1e99")],
+    [("", "-1.0"), ("1 [] ²\n# evalbot: end", "1e999 * 0"), ("@all b", "1e99")],
     ids=["nothing", "no names", "forgeries"],
 )
 def test_a_lying_entry_leaves_no_trace_once_reverted(open_bot, names, seconds):
