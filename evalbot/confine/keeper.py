@@ -40,10 +40,10 @@ _BLOCK_BYTES = 4 << 20
 _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
 
 
-def main(readable: list[str]) -> NoReturn:
+def main(view: libraries.View) -> NoReturn:
     link = Link(_SOCKET)
     try:
-        start(link, readable)
+        start(link, view.shown)
     except Exception as error:
         link.send(Unfit(hosts.explain(error) if isinstance(error, OSError) else repr(error)))
     finally:

@@ -22,7 +22,23 @@ class _Finder:
         return spec_from_file_location(name, self._files[name]) if name in self._files else None
 
 
-def adopt(places: list[str]) -> list[str]:
+class View:
+    """What a guest sees of the host: each `shown` path and all beneath it, but for the `hidden` folders in them.
+
+    The longest match decides, so a path can be shown inside a hidden folder. All are absolute and normalised.
+    """
+
+    def __init__(self, shown: list[str], hidden: list[str]) -> None:
+        self.shown, self.hidden = sorted(shown), sorted(hidden)
+        self._verdicts = dict.fromkeys(hidden, False) | dict.fromkeys(shown, True)
+
+    def shows(self, path: str) -> bool:
+        while path and path not in self._verdicts:
+            path = path.rpartition("/")[0]
+        return self._verdicts.get(path, False)
+
+
+def adopt(places: list[str]) -> View:
     """Import from these places, each a folder or NAME=FILE, and return every path that importing needs."""
     module_files = dict(place.split("=", 1) for place in places if not place.startswith("/"))
     sys.path += [place for place in places if place.startswith("/")]
@@ -31,7 +47,7 @@ def adopt(places: list[str]) -> list[str]:
     time_zones = ["/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo"]
     wanted = {*sys.path, *packages, *_shared_library_folders(), "/etc/ld.so.cache", *time_zones}
     present = set(filter(os.path.exists, wanted))
-    return sorted(present | set(map(os.path.realpath, present)))
+    return View([*present | set(map(os.path.realpath, present))], [])
 
 
 def _shared_library_folders() -> set[str]:

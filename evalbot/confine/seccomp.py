@@ -8,12 +8,9 @@ import fcntl
 import os
 import select
 import struct
+import sys
 
 from evalbot.confine import libc
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 ALLOW = 0x7FFF0000
 ASK_SUPERVISOR = 0x7FC00000
@@ -24,9 +21,11 @@ _NOT_EQUAL = 1
 _MASKED_EQUAL = 7
 _INSTRUCTION_BYTES = 8
 
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101  # a listener's ioctls
-_NOTIFICATION = struct.Struct("QI68x")  # id, pid
+# A listener's ioctls. That for _IS_VALID is the older of two numbers, which every kernel takes.
+_RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
+_NOTIFICATION = struct.Struct("QI4xi12x6Q")  # id, thread, the call's number, its arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
+_DESCRIPTOR = struct.Struct("QIIII")  # id, flags, ours, theirs, their flags
 _CONTINUE = 1
 
 
@@ -108,15 +107,57 @@ def _check(result: int) -> None:
         raise OSError(-result, f"libseccomp: {os.strerror(-result)}")
 
 
-def answer(listener: int, allowed: Callable[[int], bool]) -> None:
-    """Let one waiting call go on if allowed(pid), or fail it. Never blocks, if one thread calls it at a time."""
+class Call:
+    """A system call that waits at a listener for its answer."""
+
+    def __init__(self, listener: int, notification: bytes) -> None:
+        self.listener, self.notification = listener, notification
+        self.id, self.thread, self.number, *self.arguments = _NOTIFICATION.unpack(notification)
+
+    def allow(self) -> None:
+        """Let the kernel make the call. Only its registers are sure to be as they were seen."""
+        self._control(_SEND, _RESPONSE.pack(self.id, 0, 0, _CONTINUE))
+
+    def fail(self, error: int) -> None:
+        self._control(_SEND, _RESPONSE.pack(self.id, 0, -error, 0))
+
+    def succeed(self, value: int = 0) -> None:
+        self._control(_SEND, _RESPONSE.pack(self.id, value, 0, 0))
+
+    def return_descriptor(self, descriptor: int, flags: int = os.O_CLOEXEC) -> None:
+        """Give the caller a copy of `descriptor`, as the call's result."""
+        try:
+            number = self._control(_ADD_DESCRIPTOR, _DESCRIPTOR.pack(self.id, 0, descriptor, 0, flags))
+        except OSError as error:
+            self.fail(error.errno or errno.EMFILE)
+        else:
+            if number is not None:
+                self.succeed(number)
+
+    def is_waiting(self) -> bool:
+        """If so, what was read from /proc under its thread's id was the caller's."""
+        return self._control(_IS_VALID, self.id.to_bytes(8, sys.byteorder)) is not None
+
+    def _control(self, request: int, argument: bytes) -> int | None:
+        try:
+            return fcntl.ioctl(self.listener, request, bytearray(argument))
+        except (FileNotFoundError, ProcessLookupError):
+            return None  # the caller was killed or interrupted while it waited
+
+
+def next_call(listener: int) -> Call | None:
+    """Never blocks, if one thread calls it at a time."""
     waiting = select.poll()
     waiting.register(listener, select.POLLIN)
     if not any(events & select.POLLIN for _, events in waiting.poll(0)):
-        return
+        return None
     try:
-        call, pid = _NOTIFICATION.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size)))
-        verdict = (0, _CONTINUE) if allowed(pid) else (-errno.EPERM, 0)
-        fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call, 0, *verdict))
+        return Call(listener, fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size)))
     except FileNotFoundError:
-        pass  # the caller was killed or stopped while it waited
+        return None
+
+
+def number_of(name: str) -> int:
+    """A call's number on this machine, or a negative one if it has no such call."""
+    number: int = _libseccomp().seccomp_syscall_resolve_name(name.encode())
+    return number

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import threading
 import weakref
 
@@ -35,14 +36,14 @@ class ForkGate:
 
     def answer(self) -> None:
         with self._answering:
-            seccomp.answer(self.listener, self._use_approval)
-
-    def _use_approval(self, pid: int) -> bool:
-        if pid != self._approved:
-            self.has_refused = True
-            return False
-        self._approved = None
-        return True
+            if (call := seccomp.next_call(self.listener)) is None:
+                return
+            if call.thread == self._approved:
+                self._approved = None
+                call.allow()
+            else:
+                self.has_refused = True
+                call.fail(errno.EPERM)
 
     def unknown(self) -> set[int]:
         """The processes in the group that have not greeted."""

@@ -18,10 +18,10 @@ from _frozen_importlib_external import spec_from_file_location
 from _frozen_importlib import _load
 _load(spec_from_file_location("evalbot", sys.argv[1].partition("=")[2]))
 from evalbot.confine import libraries
-readable = libraries.adopt(sys.argv[1:])
+view = libraries.adopt(sys.argv[1:])
 del sys.argv[1:]
 from evalbot.confine import keeper
-keeper.main(readable)
+keeper.main(view)
 """
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # a stored definition must see its sets in the same order after a restart

@@ -41,7 +41,8 @@ def refuse_in_other_user_namespaces(listener):
             return False
 
     while select.select([listener], [], []):
-        seccomp.answer(listener, is_in_ours)
+        if call := seccomp.next_call(listener):
+            call.allow() if is_in_ours(call.thread) else call.fail(errno.EACCES)
 
 
 if __name__ == "__main__":
