@@ -31,6 +31,9 @@ class Start(Inward):
     cpu_limit: int
     memory_limit: int
     output_limit: int
+    scratch_limit: int
+    max_threads: int
+    timezone: str
 
 
 class Ready(Outward):
@@ -114,6 +117,7 @@ class Done(Outward):
     block: str | None = None
     read_as: str | None = None
     data_error: str | None = None
+    exit_code: int | None = None
     data: bytes | str | int | float | None = None  # a short scalar as it is, and anything else encoded by data.py
 
 
@@ -144,6 +148,8 @@ class Evaluate(Snippet):
     handler = "evaluation.evaluate"
     wants_data: bool = False
     inputs: bytes | None = None
+    stdin: str = ""
+    preview_iterators: bool = False  # show an iterator's first items, which consumes them
 
 
 class RunLine(Snippet):
@@ -151,6 +157,8 @@ class RunLine(Snippet):
 
     handler = "evaluation.run_line"
     wants_data: bool = False
+    inputs: bytes | None = None
+    stdin: str = ""  # read before the caller is asked for input
 
 
 class ShowType(Snippet):

@@ -56,11 +56,11 @@ class Sandbox:
         """Raises SandboxError if the host allows no jail, and ValueError if a module or the prelude fails."""
         self._supervisor.base()
 
-    def evaluate(self, code: str, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
+    def evaluate(self, code: str, inputs: Inputs | None = None, *, stdin: str = "", stop: Stop | None = None) -> Result:
         """Run `code` in a fresh process, with the names in `inputs` bound."""
         if isinstance(encoded := _encode(inputs), Result):
             return encoded
-        return self._supervisor.evaluate(code, encoded, stop)
+        return self._supervisor.evaluate(code, encoded, stdin, stop)
 
     def compile(self, code: str) -> Program:
         from evalbot.protocol.messages import Compile

@@ -29,6 +29,8 @@ class Result:
         block: str | None = None,
         read_as: str | None = None,
         images: list[bytes] | None = None,
+        files: dict[str, bytes] | None = None,
+        exit_code: int | None = None,
         seconds: float = 0.0,
     ) -> None:
         self.status = status
@@ -44,6 +46,8 @@ class Result:
         self.block = block
         self.read_as = read_as
         self.images = images or []
+        self.files = files or {}
+        self.exit_code = exit_code
         self.seconds = seconds
 
     @property
@@ -61,4 +65,5 @@ class Result:
         return {"status": self.status, "ok": self.ok, **vars(self)} | {
             "data": jsonable(self.data),
             "images": jsonable(self.images),
+            "files": jsonable(self.files),
         }

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
-POLICIES = ("restricted", "kernel-only")
+POLICIES = ("restricted", "strict", "kernel-only")
 LONGEST_LOAD_SECONDS = 60  # the most that a request may be given, unless the time limit itself is longer
 
 
@@ -21,6 +21,9 @@ class Settings:
         memory_limit_mb: float = 256,
         output_limit: int = 65536,
         source_limit: int = 65536,
+        scratch_mb: float = 64,
+        max_threads: int = 32,
+        timezone: str = "UTC",
         policy: str = "restricted",
         modules: Iterable[str] = (),
         auto_import: bool = True,
@@ -41,6 +44,9 @@ class Settings:
         self.memory_limit_mb = _within("memory_limit_mb", memory_limit_mb, 2**24)
         self.output_limit = int(_within("output_limit", output_limit, 2**27))
         self.source_limit = int(_within("source_limit", source_limit, 2**24))
+        self.scratch_mb = _within("scratch_mb", scratch_mb, 2**20, or_zero=True) * (policy != "strict")
+        self.max_threads = int(_within("max_threads", max_threads, 4096, or_zero=True)) * (policy != "strict")
+        self.timezone = timezone
         self.policy = policy
         self.modules = _module_names("modules", modules)
         self.auto_import = bool(auto_import)
@@ -60,6 +66,10 @@ class Settings:
     def memory_limit(self) -> int:
         return int(self.memory_limit_mb * 2**20)
 
+    @property
+    def scratch_limit(self) -> int:
+        return int(self.scratch_mb * 2**20)
+
     def source_error(self, source: str | bytes) -> str | None:
         """Why this code is too long, if it is."""
         head = source[: self.source_limit + 1]
@@ -74,9 +84,11 @@ class Settings:
                 raise ValueError(f"the host function {name} is async, which needs AsyncSandbox")
 
 
-def _within(name: str, value: float, most: int) -> float:
-    if type(value) not in (int, float) or not 0 < value <= most:
-        raise ValueError(f"{name} must be a number above 0 and at most {most}, not {value!r}")
+def _within(name: str, value: float, most: int, *, or_zero: bool = False) -> float:
+    if type(value) not in (int, float) or not (0 < value <= most or (or_zero and value == 0)):
+        raise ValueError(
+            f"{name} must be a number {'at least' if or_zero else 'above'} 0 and at most {most}, not {value!r}"
+        )
     return value
 
 

@@ -118,8 +118,8 @@ class Supervisor:
             self._fork_ahead(parent, child)
         return result, kept
 
-    def evaluate(self, code: str, inputs: bytes | None, stop: Stop | None) -> Result:
-        return self.run(Evaluate(code, wants_data=True, inputs=inputs), stop=stop)[0]
+    def evaluate(self, code: str, inputs: bytes | None, stdin: str, stop: Stop | None) -> Result:
+        return self.run(Evaluate(code, wants_data=True, inputs=inputs, stdin=stdin), stop=stop)[0]
 
     def run_program(self, program: bytes, inputs: bytes | None, stop: Stop | None) -> Result:
         return self.run(RunProgram(program, inputs), stop=stop)[0]

@@ -30,7 +30,10 @@ class SandboxConfig(Struct, frozen=True, kw_only=True):
     memory_limit_mb: Count | UnsetType = UNSET
     output_limit: Count | UnsetType = UNSET
     source_limit: Count | UnsetType = UNSET
-    policy: Literal["restricted", "kernel-only"] | UnsetType = UNSET
+    scratch_mb: Annotated[int, Meta(ge=0)] | UnsetType = UNSET
+    max_threads: Annotated[int, Meta(ge=0)] | UnsetType = UNSET
+    timezone: str | UnsetType = UNSET
+    policy: Literal["restricted", "strict", "kernel-only"] | UnsetType = UNSET
     modules: tuple[str, ...] | UnsetType = UNSET
     prelude: Verbatim | UnsetType = UNSET  # guests can read it, so no variable may be expanded into it
     max_running: Count | UnsetType = UNSET

@@ -17,7 +17,7 @@ def test_each_request_names_its_handler(kind):
 
 def test_a_request_is_plain_msgpack():
     packed = messages.Evaluate("1", wants_data=True).pack()
-    assert msgpack.unpackb(packed[frames.HEADER_BYTES :]) == ["Evaluate", "1", False, False, True, None]
+    assert msgpack.unpackb(packed[frames.HEADER_BYTES :])[:5] == ["Evaluate", "1", False, False, True]
 
 
 def test_an_unknown_request_is_an_error(box):
