@@ -140,7 +140,7 @@ class Call:
 
     def _control(self, request: int, argument: bytes) -> int | None:
         try:
-            return fcntl.ioctl(self.listener, request, bytearray(argument))
+            return int(fcntl.ioctl(self.listener, request, bytearray(argument)))
         except (FileNotFoundError, ProcessLookupError):
             return None  # the caller was killed or interrupted while it waited
 
