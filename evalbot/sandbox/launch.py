@@ -6,11 +6,14 @@ import _signal
 import os
 import sys
 
+from evalbot.sandbox import packages
 from evalbot.sandbox.descriptors import Socket, socket_pair
 from evalbot.sandbox.errors import SandboxError
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _NEEDED = ["msgpack", "RestrictedPython"]
+# What @check imports, and time zones for a host that has none. Reading their metadata would slow a cold start.
+_WANTED = ["hypothesis", "_hypothesis_globals", "_hypothesis_ftz_detector", "sortedcontainers", "tzdata"]
 _BOOT = """\
 import posix, sys
 posix.setsid()
@@ -58,17 +61,10 @@ def spawn(modules: list[str]) -> tuple[int, Socket]:
 
 
 def _libraries(modules: list[str]) -> list[str]:
-    """Where the guest finds what is installed: folders, and NAME=FILE. Nothing is imported here."""
-    folders = [os.path.abspath(path) for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
-    names = {name.partition(".")[0] for name in (*_NEEDED, *modules)} - sys.stdlib_module_names
-    return folders + [f"{name}={file}" for name in names if (file := _file_of(name))]
-
-
-def _file_of(name: str) -> str:
-    for finder in sys.meta_path:
-        spec = finder.find_spec(name, None)
-        if spec is not None:
-            return os.path.abspath(spec.origin) if spec.has_location and spec.origin else ""
-    if name in _NEEDED:
-        raise SandboxError(f"{name} is not installed")
-    return ""
+    """The arguments of libraries.adopt."""
+    places = packages.with_requirements(modules)
+    for name in (*_NEEDED, *_WANTED):
+        if not (found := packages.locate(name)) and name in _NEEDED:
+            raise SandboxError(f"{name} is not installed")
+        places += found
+    return packages.site_folders() + [f"{name}={path}" for name, path in places]
