@@ -14,7 +14,7 @@ from evalbot import Result, Stop
 from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
 from evalbot.chat.replies import Answer, Voice, from_result, lines, printed, read_as, say
-from evalbot.definitions import Outcome, Scope, Skipped
+from evalbot.definitions import Change, Scope, Skipped
 from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippets
 
 MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
@@ -79,7 +79,7 @@ def revert(call: Call) -> Answer:
     return _taken_back(call.scope.revert(int(call.argument.lstrip("#")), **call.signature))
 
 
-def _taken_back(outcome: Outcome) -> Answer:
+def _taken_back(outcome: Change) -> Answer:
     if not (outcome.ok and outcome.entry):
         return from_result(outcome.result)
     names = f" ({', '.join(outcome.names)})" if outcome.names else ""

@@ -121,10 +121,10 @@ def evaluate(box: Sandbox, scope: Scope | None, flags: dict[str, Any]) -> Result
         except (SyntaxError, UnicodeError, LookupError) as error:
             return Result("error", error=f"standard input is not UTF-8, nor what a coding line names: {error}")
     if scope and flags["define"]:
-        outcome = scope.define(code)
-        if outcome.ok:
-            outcome.result.value = f"Defined {', '.join(outcome.names)}".rstrip()
-        return outcome.result
+        change = scope.define(code)
+        if change.ok:
+            change.result.value = f"Defined {', '.join(change.names)}".rstrip()
+        return change.result
     from evalbot.protocol.messages import Evaluate, ShowType
 
     request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"])

@@ -5,18 +5,18 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from evalbot.definitions.outcomes import DefinitionsError, Entry, Outcome, Skipped
-from evalbot.definitions.scope import Scope, open_file
+from evalbot.definitions.format import DefinitionsError, Entry
+from evalbot.definitions.loading import Skipped
+from evalbot.definitions.scope import Change, Scope, open_file
 
 if TYPE_CHECKING:
-    from evalbot.definitions.limits import Limits
-    from evalbot.definitions.store import Store
+    from evalbot.definitions.store import Limits, Store
 
-__all__ = ["DefinitionsError", "Entry", "Limits", "Outcome", "Scope", "Skipped", "Store", "open_file"]
+__all__ = ["Change", "DefinitionsError", "Entry", "Limits", "Scope", "Skipped", "Store", "open_file"]
 
 
 def __getattr__(name: str) -> object:
     """Import on first use what only the daemon needs, so that `pyeval -l` starts quickly."""
     if name in ("Limits", "Store"):
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+        return getattr(import_module(f"{__name__}.store"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

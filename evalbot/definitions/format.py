@@ -11,8 +11,6 @@ from binascii import crc32
 from tokenize import detect_encoding
 from typing import Any, NamedTuple
 
-from evalbot.definitions.outcomes import DefinitionsError, Entry
-
 VERSION = 1
 MARK = "# evalbot: "
 PREAMBLE = (
@@ -20,7 +18,7 @@ PREAMBLE = (
     "# Each entry runs in turn, unless a later line says that it is taken back. You may edit or add code.\n"
 )
 
-# A write can be torn anywhere, so no marker is the start of another, and a number counts only with what follows it.
+# A write can stop at any byte, so no prefix of a marker may read as a different marker.
 _MARKER = re.compile(
     MARK.encode()
     + rb"(?:entry (?P<begin>[1-9]\d{0,17}) (?P<facts>\{.*)"
@@ -33,6 +31,30 @@ _QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\[\\"nrtxuU])*"\n)+)\)')
 _DECODER = json.JSONDecoder()
 _BOM = b"\xef\xbb\xbf"
 _ASCII = bytes(range(32, 127)).replace(b"\\", b"\\u0041") + b"\n"  # markers must read the same in any encoding
+
+
+class DefinitionsError(Exception):
+    """A request was refused and nothing was changed. The text is a sentence for the user."""
+
+
+class Entry(NamedTuple):
+    """A stored definition, or a stretch of hand-written code between such."""
+
+    number: int  # 0 for hand-written code
+    line: int  # of the file, where the code starts
+    code: str
+    author: str = ""  # to show
+    owner: str = ""  # stable: decides who may undo it
+    time: str = ""
+    seed: int = 0
+    binds: tuple[str, ...] = ()
+    deletes: tuple[str, ...] = ()
+    edited: bool = True  # by hand, so `binds` and `deletes` may be out of date
+    fault: str = ""  # why its text cannot be decoded
+
+    @property
+    def label(self) -> str:
+        return f"entry {self.number}" if self.number else f"the code at line {self.line}"
 
 
 class Unfinished(NamedTuple):
@@ -70,7 +92,7 @@ def normalized(code: str) -> str:
 
 
 def parse(data: bytes) -> Document:
-    data = data.rstrip(b"\0")  # what a power cut can leave of a write
+    data = data.rstrip(b"\0")  # a power cut can leave zeros at the end
     lines = data.splitlines(keepends=True)
     encoding = _encoding(lines)
     if lines:
@@ -144,7 +166,7 @@ def _append(document: Document, record: str) -> Addition:
     offset, lines = document.size, document.lines
     text = "" if document.has_last_newline else "\n"
     if document.unfinished and document.unfinished.text:
-        # Made a comment and not cut off, as it may end in code that somebody added by hand.
+        # Comment it out and keep it, since somebody may have added code below it by hand.
         # With one #, a line that starts "evalbot:" would become a marker.
         torn = document.unfinished.text.splitlines()
         offset -= len(document.unfinished.text)
@@ -193,7 +215,7 @@ def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encod
     code, fault = _decode(lines, first_line, encoding)
     try:
         facts: dict[str, Any] = _DECODER.raw_decode(opening["facts"].decode(encoding))[0]
-    except (ValueError, RecursionError):  # spoilt by hand; the code still counts
+    except (ValueError, RecursionError):  # damaged by an edit; the code still loads
         facts = {}
     code = _unquote(code)
     seed = facts.get("seed")
@@ -242,6 +264,6 @@ def _unquote(code: str) -> str:
         escaped = "".join(line[5:-1] for line in quoted[1].split("\n"))
         try:
             return escaped.encode("latin-1", "backslashreplace").decode("unicode_escape")
-        except UnicodeDecodeError:  # spoilt by hand: the jail will report it
+        except UnicodeDecodeError:  # damaged by an edit: the jail will report it
             pass
     return code

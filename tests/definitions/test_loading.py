@@ -141,7 +141,7 @@ def test_a_child_killed_from_outside_loses_no_entry(tmp_path):
 def test_a_killed_state_is_rebuilt(bot):
     bot.let("a = 1")
     for act in (lambda: bot.ask("a") == "1", lambda: bot.let("b = a"), lambda: bot.scope.undefine("b").ok):
-        state = bot.scope._view.loaded.state
+        state = bot.scope._cache.view.loaded.state
         for process in (state.process, *state.spares):
             os.kill(process.pid, signal.SIGKILL)
             wait_until(process.has_ended)

@@ -8,7 +8,7 @@ import pytest
 
 import evalbot
 from evalbot.definitions import Limits
-from evalbot.definitions.folder import name_of
+from evalbot.definitions.storage import name_of
 from tests.definitions.helpers import KEY, Bot, ask, undefined
 from tests.support import wait_until
 
