@@ -46,7 +46,7 @@ class Sandbox:
         return box
 
     def _set_up(self, settings: Settings, spawn: bool) -> None:
-        keeper = launch.spawn(settings.modules) if spawn else None
+        keeper = launch.spawn(settings) if spawn else None
         from evalbot.sandbox.supervisor import Supervisor
 
         self.settings = settings

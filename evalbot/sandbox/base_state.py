@@ -30,7 +30,7 @@ class BaseState(State):
     spares_wanted = 2  # one to answer the next caller while another is being forked
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
-        pid, socket = keeper or launch.spawn(settings.modules)
+        pid, socket = keeper or launch.spawn(settings)
         self.is_ready = False
         self.without_namespaces: str | None = None
         self.without_landlock: str | None = None

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import _signal
 import os
-import sys
 
-from evalbot.sandbox import packages
 from evalbot.sandbox.descriptors import Socket, socket_pair
 from evalbot.sandbox.errors import SandboxError
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_NEEDED = ["msgpack", "RestrictedPython"]
-# What @check imports, and time zones for a host that has none. Reading their metadata would slow a cold start.
-_WANTED = ["hypothesis", "_hypothesis_globals", "_hypothesis_ftz_detector", "sortedcontainers", "tzdata"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from evalbot.sandbox.settings import Settings
+
 _BOOT = """\
 import posix, sys
 posix.setsid()
@@ -39,14 +37,17 @@ _ENVIRONMENT = {
 }
 
 
-def spawn(modules: list[str]) -> tuple[int, Socket]:
+def spawn(settings: Settings) -> tuple[int, Socket]:
     """The keeper's id, which is also that of its process session, and the socket on which it awaits Start."""
+    python = settings.interpreter()
+    flags = "-SP" if python.is_ours else "-SPB"  # nothing is written into another installation, not even bytecode
+    places = [f"{name}={path}" for name, path in python.places]
     loader_path = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     try:
         ours, theirs = socket_pair()
         pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-S", "-P", "-c", _BOOT, f"evalbot={_PACKAGE}/__init__.py", *_libraries(modules)],
+            python.executable,
+            [python.executable, flags, "-c", _BOOT, *places, *python.site_folders],
             _ENVIRONMENT | loader_path,
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs, 3),
@@ -58,13 +59,3 @@ def spawn(modules: list[str]) -> tuple[int, Socket]:
     except OSError as error:
         raise SandboxError(f"no sandbox can be built: {error}") from error
     return pid, ours
-
-
-def _libraries(modules: list[str]) -> list[str]:
-    """The arguments of libraries.adopt."""
-    places = packages.with_requirements(modules)
-    for name in (*_NEEDED, *_WANTED):
-        if not (found := packages.locate(name)) and name in _NEEDED:
-            raise SandboxError(f"{name} is not installed")
-        places += found
-    return packages.site_folders() + [f"{name}={path}" for name, path in places]

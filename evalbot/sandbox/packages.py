@@ -13,13 +13,29 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from importlib.metadata import Distribution
+    from typing import Any
 
     # A module's name with its file, or a namespace package's with a folder. Data and metadata have no name.
     Place = tuple[str, str]
 
+_SITE_FOLDERS = ("/site-packages", "/dist-packages")
 
-def site_folders() -> list[str]:
-    return [os.path.abspath(path) for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+
+def describe(modules: list[str]) -> dict[str, Any]:
+    """The facts of an Interpreter, about the one that runs this."""
+    kind = "t" * ("t" in sys.abiflags)
+    return {
+        "executable": sys.executable,
+        "version": sys.version.split()[0] + kind,
+        "short_version": f"{sys.version_info.major}.{sys.version_info.minor}{kind}",
+        "site_folders": [os.path.abspath(path) for path in sys.path if path.endswith(_SITE_FOLDERS)],
+        "modules": [name for name in modules if _is_standard(name) or locate(name)],
+        "places": with_requirements(modules),
+    }
+
+
+def _is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
 
 
 def locate(module: str) -> list[Place]:
@@ -39,8 +55,7 @@ def locate(module: str) -> list[Place]:
 
 def with_requirements(modules: Iterable[str]) -> list[Place]:
     """The modules that are installed, the rest of their distributions, and all that those require."""
-    outside = [name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names]
-    places = [place for name in outside for place in locate(name)]
+    places = [place for name in modules if not _is_standard(name) for place in locate(name)]
     if not places:
         return []
     from importlib.metadata import distributions

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
+from evalbot.sandbox.interpreters import Interpreter
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +29,8 @@ class Settings:
         max_threads: int = 32,
         timezone: str = "UTC",
         policy: str = "restricted",
+        python: str | os.PathLike[str] | None = None,
+        pythons: Mapping[str, str | os.PathLike[str]] | None = None,
         modules: Iterable[str] = (),
         auto_import: bool = True,
         star_imports: Iterable[str] = (),
@@ -48,6 +54,10 @@ class Settings:
         self.max_threads = int(_within("max_threads", max_threads, 4096, or_zero=True)) * (policy != "strict")
         self.timezone = timezone
         self.policy = policy
+        self.python = None if python is None else _program("python", python)
+        self.pythons = _pythons({} if pythons is None else pythons)
+        self._interpreter: Interpreter | None = None
+        self._may_lack_modules = False
         self.modules = _module_names("modules", modules)
         self.auto_import = bool(auto_import)
         self.star_imports = _module_names("star_imports", star_imports)
@@ -70,6 +80,36 @@ class Settings:
     def scratch_limit(self) -> int:
         return int(self.scratch_mb * 2**20)
 
+    def interpreter(self) -> Interpreter:
+        """Raises ValueError if `python` is unusable, or no Python has one of `modules`."""
+        if self._interpreter is None:
+            found = Interpreter(self.python, self.modules)
+            if not self._may_lack_modules:
+                self._find_elsewhere({*self.modules} - {*found.modules})
+            self._interpreter = found
+        return self._interpreter
+
+    def _find_elsewhere(self, missing: set[str]) -> None:
+        for name in self.pythons:
+            if missing:
+                missing -= {*self.under(name).interpreter().modules}
+        if missing:
+            where = "any of the Pythons" if self.pythons else self.python or "evalbot's environment"
+            extra = {"numpy", "sympy", "matplotlib"} & {min(missing).partition(".")[0]} and not self.python
+            hint = "evalbot's `science` extra installs it" if extra else "give the name that is imported, such as PIL"
+            raise ValueError(f"modules: {min(missing)} is not installed in {where} ({hint})")
+
+    def under(self, name: str) -> Settings:
+        """The same, for one of `pythons`."""
+        other = object.__new__(Settings)
+        vars(other).update(vars(self), python=self.pythons[name], _interpreter=None, _may_lack_modules=True)
+        return other
+
+    def check_pythons(self) -> None:
+        """Raises ValueError unless `python` and each of `pythons` is usable."""
+        for settings in self, *map(self.under, self.pythons):
+            settings.interpreter()
+
     def source_error(self, source: str | bytes) -> str | None:
         """Why this code is too long, if it is."""
         head = source[: self.source_limit + 1]
@@ -90,6 +130,22 @@ def _within(name: str, value: float, most: int, *, or_zero: bool = False) -> flo
             f"{name} must be a number {'at least' if or_zero else 'above'} 0 and at most {most}, not {value!r}"
         )
     return value
+
+
+def _program(setting: str, path: str | os.PathLike[str]) -> str:
+    """A name without a slash is left for PATH to find."""
+    if not (isinstance(path, str | os.PathLike) and (text := os.fsdecode(path))) or "\0" in text:
+        raise ValueError(f"{setting} must be the path of an interpreter, not {path!r}")
+    return os.path.abspath(os.path.expanduser(text)) if "/" in text else text
+
+
+def _pythons(pythons: Mapping[str, str | os.PathLike[str]]) -> dict[str, str]:
+    if not hasattr(pythons, "items"):
+        raise ValueError("pythons must map names to paths, such as {'3.14': '/usr/bin/python3.14'}")
+    for name in pythons:
+        if not (isinstance(name, str) and name.translate(dict.fromkeys(b"._-+")).isalnum()) or name == "default":
+            raise ValueError(f"pythons: a name is letters, digits and ._-+, and is not 'default'; {name!r} will not do")
+    return {name: _program(f"pythons: {name}", path) for name, path in pythons.items()}
 
 
 def _module_names(setting: str, names: Iterable[str]) -> list[str]:

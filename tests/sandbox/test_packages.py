@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from evalbot import Sandbox
-from evalbot.sandbox import launch, packages
+from evalbot.sandbox import interpreters, packages
 
 pytestmark = pytest.mark.quick
 
@@ -72,5 +72,5 @@ def test_a_distribution_brings_its_data_and_metadata(jail):
 
 
 def test_what_evalbot_lends_is_listed_with_all_that_it_requires():
-    lent = {*launch._NEEDED, *launch._WANTED}
+    lent = {*interpreters._NEEDED, *interpreters._WANTED}
     assert {name for name, _ in packages.with_requirements(lent)} - lent == {"", "_hypothesis_pytestplugin"}
