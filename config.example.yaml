@@ -27,7 +27,10 @@ sandbox:
   output_limit: 65536             # bytes printed
   source_limit: 65536             # bytes of code
   policy: restricted              # kernel-only lifts the language policy and the whitelist, never the jail
+  python: null                    # the path of the interpreter that evaluates; null is the one that evalbot runs under
+  pythons: {}                     # others to offer, such as {"3.14": /opt/py314/bin/python}; see docs/pythons.md
   modules: []                     # installed modules to add to the whitelist, such as [numpy, sympy]
+  preload: null                   # which of them to load at the start; null is all of up to four, and none of more
   prelude: ""                     # Python that runs once, and whose names everybody can use
   max_running: 16                 # evaluations at once
   max_states: 512                 # processes kept for definitions and web sessions

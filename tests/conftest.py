@@ -5,6 +5,14 @@ import pytest
 import evalbot
 
 
+def pytest_addoption(parser):
+    parser.addoption("--python", help="the interpreter of every sandbox that a test makes without naming one")
+
+
+def pytest_configure(config):
+    evalbot.Settings.__init__.__kwdefaults__["python"] = config.getoption("--python")
+
+
 @pytest.fixture(scope="session")
 def box():
     with evalbot.Sandbox() as sandbox:

@@ -1,15 +1,13 @@
 """`evalbot doctor`: tries each layer of the sandbox on this host, and says what holds and how to mend the rest."""
 
+import copy
 import errno
 import socket
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
 
-import msgspec
-
-from evalbot import Sandbox, SandboxError
+from evalbot import Sandbox, SandboxError, Settings
 from evalbot.cli.flags import Command, Flag
 from evalbot.protocol.messages import Evaluate
 from evalbot.runner import ids
@@ -34,24 +32,31 @@ def main(arguments: list[str]) -> int:
     except config.ConfigError as error:
         print(error, file=sys.stderr)
         return 2
-    try:
-        safe = _examine(msgspec.to_builtins(section))
-    except (SandboxError, ValueError) as error:
-        safe = _required(visible(str(error), keep="\n"), False)
+    settings, safe = Settings(**section.arguments()), True
+    for name in None, *settings.pythons:
+        try:
+            safe &= _examine(settings if name is None else settings.under(name))
+        except (SandboxError, ValueError) as error:
+            safe = _required(visible(str(error), keep="\n"), False)
     _optional("`evalbot jail`", ids.problem())
     print("\nCode can be evaluated safely here." if safe else "\nCode cannot be evaluated safely here.")
     return 0 if safe else 1
 
 
-def _examine(settings: dict[str, Any]) -> bool:
-    with Sandbox(**settings) as box:
+def _examine(settings: Settings) -> bool:
+    python = settings.interpreter()
+    _required(f"Python {python.version} at {visible(python.executable)}", True)
+    for name in settings.modules:
+        _optional(f"the module {name}", None if name in python.modules else "this Python lacks it")
+    with Sandbox.starting(settings) as box:
         safe = _required("code runs in the jail", box.evaluate("6 * 7").value == "42")
         if box.settings.policy != "kernel-only":
             safe &= _required("the policy refuses `import ctypes`", box.evaluate("import ctypes").status == "rejected")
         layers = box.layers()
     # The same again without the policy, which would refuse the probes before the kernel could.
-    settings["policy"] = "kernel-only"
-    with Sandbox(**settings) as box:
+    unrestricted = copy.copy(settings)
+    unrestricted.policy = "kernel-only"
+    with Sandbox.starting(unrestricted) as box:
         for name, probe in _PROBES.items():
             safe &= _required(name, probe(box))
     for name, problem in layers.items():

@@ -38,6 +38,7 @@ COMMAND = Command(
             "star_imports", "-m --module", "bind a whitelisted module and its public names", value="NAME", repeat=True
         ),
         Flag("modules", "-s --trust", "add an installed module to the whitelist", value="NAME", repeat=True),
+        Flag("python", "--python", "evaluate under this interpreter: any CPython from 3.11 on", value="PATH"),
         Flag("no_imports", "-n --no-imports", "modules need an import"),
         Flag("file", "-l --load-file --loadfile", "definitions to load first, in the same jail", value="FILE"),
         Flag("define", "--define", "with -l: append the code to the file, if it succeeds"),
@@ -68,7 +69,7 @@ def run() -> int:
     interactive = flags["code"] is None and os.isatty(0)
     if flags["define"] and (flags["file"] is None or interactive):
         COMMAND.refuse("--define needs -l FILE, and code from -e or standard input")
-    names = "time_limit", "memory_limit_mb", "star_imports", "modules", "policy"
+    names = "time_limit", "memory_limit_mb", "star_imports", "modules", "policy", "python"
     given = {name: flags[name] for name in names if flags[name] is not None}
     try:
         settings = Settings(**given, auto_import=not flags["no_imports"], warm=interactive)
@@ -84,6 +85,10 @@ def run() -> int:
 
 
 def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
+    try:
+        settings.interpreter()
+    except ValueError as error:
+        return report(Result("rejected", error=str(error)), flags)
     with Sandbox.starting(settings) as box:  # it starts up while this process imports the rest
         scope = None
         if flags["file"] is not None:

@@ -22,6 +22,7 @@ def main(arguments: list[str]) -> int:
     if flags["check"] and path is None:
         COMMAND.refuse("--check needs --config FILE")
 
+    from evalbot import Settings
     from evalbot.service import config, daemon  # after the flags, so that --help is quick
 
     try:
@@ -30,6 +31,11 @@ def main(arguments: list[str]) -> int:
         print(error, file=sys.stderr)
         return daemon.BAD_CONFIG
     if flags["check"]:
+        try:
+            Settings(**settings.sandbox.arguments()).check_pythons()
+        except ValueError as error:
+            print(f"{path}: sandbox.pythons: {error}", file=sys.stderr)
+            return daemon.BAD_CONFIG
         print("The configuration is valid.")
         return daemon.OK
     return daemon.run(settings)

@@ -21,7 +21,9 @@ class Start(Inward):
     """The settings that the jail needs. Sizes are in bytes."""
 
     policy: str
-    modules: list[str]
+    modules: list[str]  # those that this Python has
+    required_modules: list[str]  # what they bring
+    preload: list[str]
     auto_import: bool
     star_imports: list[str]
     prelude: str

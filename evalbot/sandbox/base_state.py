@@ -101,6 +101,10 @@ class BaseState(State):
 
 def _start_message(settings: Settings) -> messages.Start:
     shared = {name: getattr(settings, name) for name in messages.Start.fields if hasattr(settings, name)}
+    python = settings.interpreter()
+    for field in "preload", "star_imports":
+        shared[field] = [name for name in shared[field] if not python.lacks(name)]
+    shared.update(modules=python.modules, required_modules=python.required_modules)
     # The CPU limit is only a backstop, for when the supervisor itself is stopped: the watchdog strikes first.
     cpu_limit = int(max(settings.time_limit, LONGEST_LOAD_SECONDS)) + 3
     return messages.Start(**shared, host_functions=list(settings.host), cpu_limit=cpu_limit)

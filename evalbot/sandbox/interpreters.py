@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from evalbot.sandbox import packages
 from evalbot.sandbox.errors import SandboxError
@@ -59,6 +58,11 @@ class Interpreter:
         self.places: list[Place] = [*needed, *facts["places"], *wanted]  # of two with one name, the first counts
         named = {name.partition(".")[0] for name in ("evalbot", *modules)}
         self.required_modules = sorted({name for name, _ in facts["places"] if name[:1].isalpha()} - named)
+        self._missing = {*modules} - {*self.modules}
+
+    def lacks(self, module: str) -> bool:
+        """Whether this is one of the named modules that it does not have, or a part of one."""
+        return any(f"{module}.".startswith(f"{name}.") for name in self._missing)
 
 
 def _locate(modules: Iterable[str]) -> list[Place]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 POLICIES = ("restricted", "strict", "kernel-only")
 LONGEST_LOAD_SECONDS = 60  # the most that a request may be given, unless the time limit itself is longer
+_FEW_MODULES = 4  # so many are preloaded by default; each one slows the start, and every fork
 
 
 class Settings:
@@ -32,6 +33,7 @@ class Settings:
         python: str | os.PathLike[str] | None = None,
         pythons: Mapping[str, str | os.PathLike[str]] | None = None,
         modules: Iterable[str] = (),
+        preload: Iterable[str] | None = None,
         auto_import: bool = True,
         star_imports: Iterable[str] = (),
         prelude: str = "",
@@ -59,6 +61,8 @@ class Settings:
         self._interpreter: Interpreter | None = None
         self._may_lack_modules = False
         self.modules = _module_names("modules", modules)
+        few = self.modules if len(self.modules) <= _FEW_MODULES else []
+        self.preload = few if preload is None else _module_names("preload", preload)
         self.auto_import = bool(auto_import)
         self.star_imports = _module_names("star_imports", star_imports)
         self.prelude = prelude
@@ -68,6 +72,9 @@ class Settings:
         self.max_states = _within("max_states", max_states, 2**16)
         self.state_memory_mb = _within("state_memory_mb", state_memory_mb, 2**24)
         self.warm = bool(warm)
+        for name in self.preload:
+            if name.partition(".")[0] not in [module.partition(".")[0] for module in self.modules]:
+                raise ValueError(f"preload: {name} is not among the modules")
         for name, function in self.host.items():
             if not (isinstance(name, str) and name.isidentifier() and callable(function)):
                 raise ValueError(f"host must map Python names to functions, and {name!r} does not")
@@ -94,10 +101,10 @@ class Settings:
             if missing:
                 missing -= {*self.under(name).interpreter().modules}
         if missing:
-            where = "any of the Pythons" if self.pythons else self.python or "evalbot's environment"
-            extra = {"numpy", "sympy", "matplotlib"} & {min(missing).partition(".")[0]} and not self.python
-            hint = "evalbot's `science` extra installs it" if extra else "give the name that is imported, such as PIL"
-            raise ValueError(f"modules: {min(missing)} is not installed in {where} ({hint})")
+            name, where = min(missing), "any of the Pythons" if self.pythons else self.python or "this Python"
+            in_extra = name.partition(".")[0] in ("numpy", "sympy", "matplotlib") and not self.python
+            hint = "evalbot's `science` extra has it" if in_extra else "name it as it is imported: PIL for Pillow"
+            raise ValueError(f"modules: {name} is not installed in {where} ({hint})")
 
     def under(self, name: str) -> Settings:
         """The same, for one of `pythons`."""

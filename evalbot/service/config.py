@@ -3,11 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType, structs, to_builtins
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from evalbot import Settings
 from evalbot.adapters.irc.config import IrcConfig
@@ -34,16 +33,20 @@ class SandboxConfig(Struct, frozen=True, kw_only=True):
     max_threads: Annotated[int, Meta(ge=0)] | UnsetType = UNSET
     timezone: str | UnsetType = UNSET
     policy: Literal["restricted", "strict", "kernel-only"] | UnsetType = UNSET
+    python: Path | None = None
+    pythons: dict[str, Path] | UnsetType = UNSET
     modules: tuple[str, ...] | UnsetType = UNSET
+    preload: tuple[str, ...] | None = None
     prelude: Verbatim | UnsetType = UNSET  # guests can read it, so no variable may be expanded into it
     max_running: Count | UnsetType = UNSET
     max_states: Count | UnsetType = UNSET
     state_memory_mb: Count | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        for module in Settings(**to_builtins(self)).modules:
-            if find_spec(module.partition(".")[0]) is None:
-                raise ValueError(f"modules: {module} is not installed where evalbot is")
+        Settings(**self.arguments()).interpreter()
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in structs.asdict(self).items() if value is not UNSET}
 
 
 class Config(Struct, frozen=True, kw_only=True):

@@ -148,6 +148,9 @@ class _Converter:
             raise self._error(node, key, f"must be {_describe(choices[0])}")
         if kind is Secret:
             return self._secret(node, key)
+        if get_origin(kind) is dict:
+            entries = self._entries(node, key).items()
+            return {name: self.value(item, get_args(kind)[1], _join(key, name)) for name, (_, item) in entries}
         if isinstance(node, MappingNode):
             return self._section(node, kind, key)
         if isinstance(node, SequenceNode):
@@ -262,7 +265,7 @@ def _node_types(kind: Any) -> tuple[type[Node], ...]:
             return ()
         case inspect.VarTupleType():
             return (SequenceNode,)
-        case inspect.StructType() | inspect.DataclassType():
+        case inspect.StructType() | inspect.DataclassType() | inspect.DictType():
             return (MappingNode,)
     return (ScalarNode, MappingNode) if kind is Secret else (ScalarNode,)
 
@@ -273,7 +276,7 @@ def _describe(kind: Any) -> str:
             return f"one of {', '.join(get_args(kind))}"
         case inspect.VarTupleType():
             return "a list, in [brackets] or with `- ` before each item"
-        case inspect.StructType() | inspect.DataclassType():
+        case inspect.StructType() | inspect.DataclassType() | inspect.DictType():
             return "keys and values (`key: value`, or {} for none)"
     nouns = {inspect.IntType: "a whole number", inspect.FloatType: "a number", inspect.BoolType: "true or false"}
     noun = "a path" if kind is Path else nouns.get(type(info), "some text")
@@ -299,7 +302,9 @@ def _is_empty(node: Node) -> bool:
 
 
 def _is_key(node: Node) -> bool:
-    return isinstance(node, ScalarNode) and bool(re.fullmatch(r"[\w -]{1,40}", node.value))
+    return isinstance(node, ScalarNode) and bool(
+        re.fullmatch(r"[\w -]{1,40}|[\w-]*\d\.\d[\w.+-]*", node.value)
+    )  # or 3.14t
 
 
 def _number(text: str) -> float | None:

@@ -9,8 +9,6 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from importlib import import_module
 
-import msgspec
-
 from evalbot import AsyncSandbox, SandboxError
 from evalbot.adapters import console
 from evalbot.chat.bot import Bot
@@ -80,7 +78,7 @@ async def _serve(config: Config) -> int:
 
 async def _open_sandbox(config: Config, resources: AsyncExitStack) -> AsyncSandbox:
     try:
-        return await resources.enter_async_context(AsyncSandbox(**msgspec.to_builtins(config.sandbox)))
+        return await resources.enter_async_context(AsyncSandbox(**config.sandbox.arguments()))
     except ValueError as error:
         raise CannotStart(f"sandbox: {error}") from None
 

@@ -183,7 +183,7 @@ def test_the_example_is_valid_and_its_values_are_the_defaults(read):
     assert read(EXAMPLE).irc == ()
     config = read(uncommented(EXAMPLE))
     assert (config.chat, config.definition_limits) == (Config().chat, Config().definition_limits)
-    assert vars(Settings(**msgspec.to_builtins(config.sandbox))) == vars(Settings())
+    assert vars(Settings(**config.sandbox.arguments())) == vars(Settings())
     examples = {"host", "name", "port", "channels", "sasl"}
     for section, skip in (config.irc[0], examples), (config.telegram, {"token"}), (config.web, ()):
         for field in msgspec.structs.fields(section):
