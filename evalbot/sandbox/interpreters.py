@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from evalbot.sandbox import packages
 from evalbot.sandbox.errors import SandboxError
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _NEEDED = ["msgpack", "RestrictedPython"]
 # What @check imports, and time zones for a host that has none. Reading their metadata would slow a cold start.
-_WANTED = ["hypothesis", "_hypothesis_globals", "_hypothesis_ftz_detector", "sortedcontainers", "tzdata"]
+_WANTED = ["hypothesis", "_hypothesis_globals", "sortedcontainers", "tzdata"]
 _ANSWER_SECONDS, _ANSWER_BYTES = 15, 1 << 22
 _MARK = "evalbot:"
 # Any Python can run this. Guests cannot save bytecode, so it also compiles what they are lent, where that is writable.
@@ -25,7 +26,7 @@ _QUESTION = f"""\
 import sys
 del sys.path[0]
 import json, os
-search, modules, lent = json.loads(sys.argv[1])
+search, modules, optional, lent = json.loads(sys.argv[1])
 if sys.version_info < (3, 11):
     sys.exit("it is Python %d.%d, and 3.11 or later is needed" % sys.version_info[:2])
 if sys.implementation.name != "cpython":
@@ -36,7 +37,7 @@ import _ctypes, compileall, runpy
 for folder in lent:
     if os.access(folder, os.W_OK):
         compileall.compile_dir(folder, quiet=2)
-print("\\n{_MARK}" + json.dumps(runpy.run_path(search)["describe"](modules)))
+print("\\n{_MARK}" + json.dumps(runpy.run_path(search)["describe"](modules, optional)))
 """
 
 
@@ -47,15 +48,20 @@ class Interpreter:
         needed = [("evalbot", f"{_PACKAGE}/__init__.py"), *_locate(_NEEDED)]
         if missing := set(_NEEDED) - dict(needed).keys():
             raise SandboxError(f"{min(missing)} is not installed")
-        wanted = _locate(_WANTED)
-        facts = packages.describe(modules) if python is None else _ask(python, modules, needed + wanted)
+        if python is None:
+            facts, spare = packages.describe(modules, _WANTED), []
+        else:
+            spare = _locate(_WANTED)
+            facts = _ask(python, modules, needed + spare)
+            if facts["version"].endswith("t") != ("t" in sys.abiflags):  # the stable ABI does not span the two
+                spare = [place for place in spare if place[0] != "hypothesis"]
         self.is_ours = python is None
         self.executable: str = facts["executable"]
         self.version: str = facts["version"]
         self.short_version: str = facts["short_version"]
         self.site_folders: list[str] = facts["site_folders"]
         self.modules: list[str] = facts["modules"]  # those that it has
-        self.places: list[Place] = [*needed, *facts["places"], *wanted]  # of two with one name, the first counts
+        self.places: list[Place] = [*needed, *facts["places"], *facts["optional"], *spare]  # the first of a name counts
         named = {name.partition(".")[0] for name in ("evalbot", *modules)}
         self.required_modules = sorted({name for name, _ in facts["places"] if name[:1].isalpha()} - named)
         self._missing = {*modules} - {*self.modules}
@@ -74,8 +80,9 @@ def _ask(python: str, modules: list[str], lent: list[Place]) -> dict[str, Any]:
 
     folders = [os.path.dirname(path) for name, path in lent if path.endswith("/__init__.py") and name != "evalbot"]
     folders += [f"{_PACKAGE}/{part}" for part in ("confine", "guest", "protocol")]
+    argument = json.dumps([packages.__file__, modules, _WANTED, folders])
     try:
-        said = _output_of([python, "-E", "-B", "-c", _QUESTION, json.dumps([packages.__file__, modules, folders])])
+        said = _output_of([python, "-E", "-B", "-c", _QUESTION, argument])
     except OSError as error:
         raise ValueError(f"{python} is no usable Python: {error.strerror or error}") from None
     if answer := said.partition(f"\n{_MARK}")[2]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _SITE_FOLDERS = ("/site-packages", "/dist-packages")
 
 
-def describe(modules: list[str]) -> dict[str, Any]:
+def describe(modules: list[str], optional: list[str]) -> dict[str, Any]:
     """The facts of an Interpreter, about the one that runs this."""
     kind = "t" * ("t" in sys.abiflags)
     return {
@@ -31,6 +31,7 @@ def describe(modules: list[str]) -> dict[str, Any]:
         "site_folders": [os.path.abspath(path) for path in sys.path if path.endswith(_SITE_FOLDERS)],
         "modules": [name for name in modules if _is_standard(name) or locate(name)],
         "places": with_requirements(modules),
+        "optional": [place for name in optional for place in locate(name)],
     }
 
 

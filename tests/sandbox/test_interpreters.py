@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from evalbot import Sandbox, Settings
+from evalbot.protocol.messages import CheckProperty
 from evalbot.sandbox import interpreters
 from tests.sandbox.test_packages import install
 from tests.support import EVALBOT, PYEVAL, ROOT, bare_python, need, wait_until
@@ -52,6 +53,13 @@ def test_the_walls_and_limits_hold(version):
     tests = [ROOT / "tests/confine/test_walls.py", ROOT / "tests/sandbox/test_limits.py"]
     status, said = run(sys.executable, "-m", "pytest", "-qx", f"--python={bare_python(version)}", *tests)
     assert status == 0, said
+
+
+def test_a_compiled_library_is_lent_only_where_it_can_load():
+    for version, answer in ("3.15", "OK, passed"), ("3.14t", "No module named 'hypothesis'"):
+        with Sandbox(python=bare_python(version), time_limit=30, warm=False) as box:
+            result = box.send(CheckProperty("lambda x: x + 0 == x"))
+        assert answer in (result.value or result.error)
 
 
 def test_the_systems_own_python():

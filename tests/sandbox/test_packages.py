@@ -73,4 +73,5 @@ def test_a_distribution_brings_its_data_and_metadata(jail):
 
 def test_what_evalbot_lends_is_listed_with_all_that_it_requires():
     lent = {*interpreters._NEEDED, *interpreters._WANTED}
-    assert {name for name, _ in packages.with_requirements(lent)} - lent == {"", "_hypothesis_pytestplugin"}
+    unused = {"_hypothesis_pytestplugin", "_hypothesis_ftz_detector"}
+    assert {name for name, _ in packages.with_requirements(lent) if name} <= lent | unused
