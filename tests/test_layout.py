@@ -67,7 +67,7 @@ def test_there_is_no_import_cycle():
 
 
 def test_marshal_does_not_cross_the_wall():
-    users = {part_of(module) for module, path in MODULES.items() if "marshal" in path.read_text()}
+    users = {part_of(module) for module, path in MODULES.items() if "import marshal" in path.read_text()}
     assert users.isdisjoint({"protocol", "confine", "sandbox"})
 
 

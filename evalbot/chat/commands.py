@@ -29,6 +29,8 @@ class Call(NamedTuple):
 
     def ask(self, kind: type[Snippet]) -> Result:
         request = kind(self.argument, repair=True, escaped_newlines=self.message.platform.escaped_newlines)
+        if isinstance(request, Evaluate):
+            request.preview_iterators = True
         return self.scope.ask(request, stop=self.stop)
 
     @property

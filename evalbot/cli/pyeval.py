@@ -72,7 +72,7 @@ def run() -> int:
     names = "time_limit", "memory_limit_mb", "star_imports", "modules", "policy", "python"
     given = {name: flags[name] for name in names if flags[name] is not None}
     try:
-        settings = Settings(**given, auto_import=not flags["no_imports"], warm=interactive)
+        settings = Settings(**given, auto_import=not flags["no_imports"], timezone=own_timezone(), warm=interactive)
     except ValueError as error:
         COMMAND.refuse(str(error))
     try:
@@ -82,6 +82,20 @@ def run() -> int:
         return NO_SANDBOX
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def own_timezone() -> str:
+    """The caller's zone, as the C library finds it."""
+    zone = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    if not zone.startswith("/"):
+        return zone or "UTC"
+    if name := os.path.realpath(zone).partition("/zoneinfo/")[2]:
+        return name.replace("Etc/UTC", "UTC")
+    try:
+        with open(zone, "rb") as file:  # a copy of a zone's file, which ends in a line with its current rule
+            return file.read(1 << 20).split(b"\n")[-2].decode() or "UTC"
+    except (OSError, IndexError, UnicodeError):
+        return "UTC"
 
 
 def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
@@ -132,7 +146,7 @@ def evaluate(box: Sandbox, scope: Scope | None, flags: dict[str, Any]) -> Result
         return change.result
     from evalbot.protocol.messages import Evaluate, ShowType
 
-    request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"])
+    request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"], preview_iterators=True)
     return scope.ask(request) if scope else box.send(request)
 
 

@@ -49,7 +49,7 @@ class Repl:
                     return
                 except KeyboardInterrupt:
                     continue
-                if result.status == "error" and (result.error or "").partition(":")[0] == "SystemExit":
+                if result.exited:
                     return
                 result.output = ""  # it was shown as it came
                 self._report(result)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _socket
 import os
+import posix
 import resource
 import sys
 
@@ -57,7 +58,7 @@ def run(socket: _socket.socket, walls: ChildWalls, serve: Callable[[int], None],
     """`serve(order)` answers requests, and returns if the child is to be kept."""
     # Python's work after a fork is a third of a child's page faults. With no threads to mend, the standard library
     # needs only the reseeding that the guest does itself; other modules may count on their hooks.
-    fork = os.fork if with_hooks else libc.Call("fork")
+    fork = posix.fork if with_hooks else libc.Call("fork")  # the policy puts a refusal in the place of os.fork
     order = fork_on_order(socket, fork)
     walls.greet_and_enter(socket, keepable=bool(order & messages.KEEPABLE))
     while True:

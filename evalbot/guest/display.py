@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from evalbot.guest.typenames import name_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -70,12 +72,17 @@ def is_lazy(value: object) -> bool:
 
 
 def show_items(iterator: Iterator[object], limit: int, seconds: float) -> tuple[str, bool]:
-    """An iterator as the list of its first items, and whether that is not all."""
-    items, more = _first_items(iterator, seconds)
+    """An iterator's first items, as in `<generator: 0, 1, 4>`, and whether that is not all."""
+    stdout, sys.stdout = sys.stdout, None  # `map(print, xs)` prints nothing in Python, which draws no item
+    try:
+        items, more = _first_items(iterator, seconds)
+    finally:
+        sys.stdout = stdout
     text, truncated = show(items, limit)
-    if more and not truncated:
-        text = cut(f"{text[:-1]}, {CUT_MARK}]", limit)[0]
-    return text, truncated or more
+    ending = "" if truncated else f", {CUT_MARK}>" if more else ">"
+    listed = text[1:] if truncated else text[1:-1] or "empty"
+    text, was_cut = cut(f"<{name_of(type(iterator))}: {listed}{ending}", limit)
+    return text, truncated or more or was_cut
 
 
 def _first_items(iterator: Iterator[object], seconds: float) -> tuple[list[object], bool]:
@@ -83,7 +90,7 @@ def _first_items(iterator: Iterator[object], seconds: float) -> tuple[list[objec
     from time import monotonic
 
     def watch(*event: object) -> Any:
-        # The jail has no signals or threads, so only a tracer can interrupt a search for an item that never comes.
+        # Under every policy, a tracer can interrupt a search for an item that never comes.
         if monotonic() > deadline:
             raise _Full
         return watch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import io
 import marshal
 import sys
@@ -40,15 +41,48 @@ def attempt(handler: Handler, interpreter: Interpreter, request: object) -> list
 
 
 def evaluate(interpreter: Interpreter, request: Evaluate) -> list[Outward]:
-    return _run(interpreter, interpreter.compile(interpreter.read(request)), request.inputs, request.wants_data)
+    _take_inputs(interpreter, request.inputs)
+    if request.stdin:
+        read_from(request.stdin)
+    compiled = interpreter.compile(interpreter.read(request))
+    return _run_script(interpreter, compiled, request.wants_data, request.preview_iterators)
 
 
-def _run(interpreter: Interpreter, compiled: Compiled, inputs: bytes | None, wants_data: bool) -> list[Outward]:
+def _take_inputs(interpreter: Interpreter, inputs: bytes | None) -> None:
     if inputs:
         from evalbot.protocol import data
 
         interpreter.namespace.update(data.decode(inputs, trusted=True))
-    return replies.success(interpreter, compiled, interpreter.execute(compiled), wants_data)
+
+
+def _run_script(interpreter: Interpreter, compiled: Compiled, wants_data: bool, preview: bool = False) -> list[Outward]:
+    """It ends as a script does. Only what this code started is waited for, so most code pays nothing."""
+    threads, callbacks = _thread._count(), _exit_callbacks()
+    interpreter.namespace["__file__"] = INPUT  # by which `inspect` finds a class's source
+    try:
+        messages = replies.success(interpreter, compiled, interpreter.execute(compiled), wants_data, preview)
+    except BaseException as error:
+        messages = replies.ending(interpreter, error)
+    if _thread._count() > threads and (threading := sys.modules.get("threading")):
+        threading._shutdown()
+    if _exit_callbacks() > callbacks:
+        sys.modules["atexit"]._run_exitfuncs()
+    interpreter.namespace.pop("__file__", None)
+    _flush()
+    return messages
+
+
+def _exit_callbacks() -> int:
+    return atexit._ncallbacks() if (atexit := sys.modules.get("atexit")) else 0
+
+
+def _flush() -> None:
+    """The code may have put buffered streams in the place of ours."""
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except Exception:
+            pass
 
 
 def show_type(interpreter: Interpreter, request: ShowType) -> list[Outward]:
@@ -56,27 +90,33 @@ def show_type(interpreter: Interpreter, request: ShowType) -> list[Outward]:
 
 
 def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
-    interpreter.randomness.resume()
-    interpreter.in_session_line = True
+    if not interpreter.session_input:
+        from evalbot.guest.session_input import SessionInput
+
+        interpreter.session_input = SessionInput(interpreter.link, interpreter.builtins)
     try:
         source = interpreter.read(request)
+        if "\n" in source and (incomplete := _incomplete(source)):
+            return [incomplete]
         try:
             compiled = interpreter.compile(source, f"<input-{interpreter.lines + 1}>")
         except (SyntaxError, Rejected):
             if incomplete := _incomplete(source):
                 return [incomplete]
             raise
-        if "\n" in source and (incomplete := _incomplete(source)):
-            return [incomplete]
         interpreter.lines += 1
         interpreter.compiler.keep_futures(compiled)
+        _take_inputs(interpreter, request.inputs)
+        interpreter.session_input.start_line(request.stdin)
         value = interpreter.execute(compiled)
         if value is not None:
             interpreter.builtins["_"] = value
         return replies.success(interpreter, compiled, value, request.wants_data)
+    except BaseException as error:
+        return replies.ending(interpreter, error)
     finally:
-        interpreter.in_session_line = False
-        interpreter.randomness.suspend()
+        _flush()
+        interpreter.randomness.remember()
 
 
 def _incomplete(source: str) -> Done | None:
@@ -88,19 +128,21 @@ def _incomplete(source: str) -> Done | None:
 
 def compile_program(interpreter: Interpreter, request: Compile) -> list[Outward]:
     source = interpreter.read(request)
-    return [Bytecode(marshal.dumps((source, interpreter.compile(source)))), Done("ok")]
+    compiled = interpreter.compile(source)
+    return [Bytecode(marshal.dumps((source, compiled, interpreter.auto_import.bound))), Done("ok")]
 
 
 def _open_program(interpreter: Interpreter, program: bytes) -> Compiled:
-    source_and_code: tuple[str, Compiled] = marshal.loads(program)
-    interpreter.sources[INPUT], compiled = source_and_code
-    for code in filter(None, compiled):
-        interpreter.compiler.bind_modules(code)
+    parts: tuple[str, Compiled, dict[str, list[str]]] = marshal.loads(program)
+    interpreter.sources[INPUT], compiled, modules = parts
+    for name, submodules in modules.items():
+        interpreter.auto_import.bind(name, submodules)
     return compiled
 
 
 def run_program(interpreter: Interpreter, request: RunProgram) -> list[Outward]:
-    return _run(interpreter, _open_program(interpreter, request.program), request.inputs, request.wants_data)
+    _take_inputs(interpreter, request.inputs)
+    return _run_script(interpreter, _open_program(interpreter, request.program), request.wants_data)
 
 
 def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
@@ -109,9 +151,13 @@ def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
     before = namespace.copy()
 
     def run_row(interpreter: Interpreter, inputs: bytes) -> list[Outward]:
-        return _run(interpreter, compiled, inputs, request.wants_data)
+        _take_inputs(interpreter, inputs)
+        try:
+            return replies.success(interpreter, compiled, interpreter.execute(compiled), request.wants_data)
+        except BaseException as error:
+            return replies.ending(interpreter, error)
 
-    print_to(_FramedOutput(interpreter.link))
+    print_to(_FramedOutput(interpreter.link), _FramedOutput(interpreter.link))
     for inputs in request.rows:
         interpreter.link.send(*attempt(run_row, interpreter, inputs))
         namespace.clear()  # the same dict stays, since the prelude's functions hold it
@@ -119,9 +165,19 @@ def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
     return []
 
 
-def print_to(file: Any) -> None:
+def print_to(output: Any, errors: Any) -> None:
     # Unbuffered, so that what was printed survives the kill that ends a runaway.
-    sys.stdout = sys.stderr = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+    for name, file in ("stdout", output), ("stderr", errors):
+        file.name = f"<{name}>"
+        stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def read_from(text: str) -> None:
+    file = io.BytesIO(text.encode(errors="surrogatepass"))
+    file.name = "<stdin>"
+    sys.stdin = sys.__stdin__ = io.TextIOWrapper(file, "utf-8", "surrogatepass")  # type: ignore[misc]
 
 
 class _FramedOutput(io.RawIOBase):
@@ -135,5 +191,6 @@ class _FramedOutput(io.RawIOBase):
 
     def write(self, output: Any) -> int:
         for start in range(0, len(output), _OUTPUT_PIECE):
-            self._link.send(Output(output[start : start + _OUTPUT_PIECE]))
+            with self._link.lock:
+                self._link.send(Output(output[start : start + _OUTPUT_PIECE]))
         return len(output)

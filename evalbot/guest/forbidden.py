@@ -1,27 +1,4 @@
-"""What the restricted policy forbids, and the exceptions that say so."""
-
-# Each leads from an ordinary object to the real builtins, to every loaded class, or to new bytecode.
-INTERNALS = frozenset(
-    {
-        "__builtins__",
-        "__globals__",
-        "__loader__",
-        "__self__",
-        "__spec__",
-        "__subclasses__",
-        "ag_frame",
-        "co_code",
-        "cr_frame",
-        "f_back",
-        "f_builtins",
-        "f_globals",
-        "f_locals",
-        "gi_frame",
-        "tb_frame",
-    }
-)
-# Ordinary code uses these on its own classes, methods and tracebacks, so they are judged by what they lead to.
-JUDGED_WHEN_READ = frozenset({"__self__", "__subclasses__", "tb_frame"})
+"""The exceptions by which a policy refuses."""
 
 
 class Rejected(Exception):
@@ -42,11 +19,7 @@ class RejectedAttribute(Rejected, AttributeError):
     __module__ = "builtins"
 
 
-def refusal(name: str) -> str:
-    return f"'{name}' is an interpreter internal, which the policy forbids"
+class RejectedCall(Rejected, PermissionError):
+    """Also the error that the kernel would give, which libraries are ready for."""
 
-
-def mentions_internals(constant: object) -> bool:
-    if type(constant) is tuple:
-        return any(map(mentions_internals, constant))
-    return type(constant) is str and "_" in constant and any(name in constant for name in INTERNALS)
+    __module__ = "builtins"

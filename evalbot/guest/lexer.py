@@ -4,7 +4,7 @@ import re
 from codeop import compile_command
 from collections.abc import Iterator
 
-from evalbot.guest.compiler import parse
+from evalbot.guest.compiler import Quietly, parse
 
 # Possessive, so that an unclosed string is scanned once. One in single quotes ends with its line.
 STRING = "|".join(
@@ -58,7 +58,8 @@ def unfinished(source: str) -> tuple[int, str] | None:
 
 def _could_go_on(source: str) -> bool:
     try:
-        return compile_command(source.removesuffix("\n"), symbol="exec") is None
+        with Quietly():
+            return compile_command(source.removesuffix("\n"), symbol="exec") is None
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return False
 

@@ -28,12 +28,11 @@ class Randomness:
     def after_fork(self) -> None:
         if not self._in_session:
             reseed()
-
-    def resume(self) -> None:
-        if self._state:
+        elif self._state:
             sys.modules["random"].setstate(self._state)
 
-    def suspend(self) -> None:
+    def remember(self) -> None:
+        """At the end of a session's line, for a fork that may have to take its place."""
         self._in_session = True
         if random := sys.modules.get("random"):
             self._state = random.getstate()

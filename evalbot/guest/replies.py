@@ -21,13 +21,15 @@ _FIGURES = "evalbot.guest.figures"  # loaded with matplotlib
 _TYPE_LIMIT = 1000  # a class's name can be any length
 
 
-def success(interpreter: Interpreter, compiled: Compiled, value: Any, wants_data: bool) -> list[Outward]:
-    """For code that gave `value`. Raises what its repr raises."""
+def success(
+    interpreter: Interpreter, compiled: Compiled, value: Any, wants_data: bool, preview: bool = False
+) -> list[Outward]:
+    """For code that gave `value`. Raises what its repr raises, or with `preview`, what drawing its items does."""
     body, last = compiled
-    done, limit = Done("ok"), interpreter.settings.output_limit
+    done, limit = Done("ok", exit_code=0), interpreter.settings.output_limit
     if last and (value is not None or not body):
         done.type = type_of(value)
-        if not interpreter.in_session_line and display.is_lazy(value):
+        if preview and display.is_lazy(value):
             done.value, done.truncated = display.show_items(value, limit, interpreter.patience)
         else:
             done.value, done.truncated = display.show(value, limit)
@@ -47,6 +49,19 @@ def type_of(value: object) -> str:
     return display.cut(type_name(value), _TYPE_LIMIT)[0]
 
 
+def ending(interpreter: Interpreter, error: BaseException) -> list[Outward]:
+    """For a script or a line that raised `error`, which may be a wish to exit."""
+    if not issubclass(type(error), SystemExit):
+        return [failure(interpreter, error)]
+    code = vars(SystemExit)["code"].__get__(error)  # a subclass cannot override this
+    exit_code = 0 if code is None else int.__and__(code, 0xFF) if issubclass(type(code), int) else 1
+    messages: list[Any] = (
+        [failure(interpreter, error)] if exit_code else success(interpreter, (None, None), None, False)
+    )
+    messages[-1].exit_code, messages[-1].exited = exit_code, True
+    return messages
+
+
 def failure(interpreter: Interpreter, error: BaseException) -> Done:
     """For code that raised `error`. Never raises."""
     kind = type(error)
@@ -56,23 +71,22 @@ def failure(interpreter: Interpreter, error: BaseException) -> Done:
     except MemoryError:
         pass
     except BaseException:  # user code has broken what the report is made with
-        return Done("error", error=type_of(error))
+        return Done("error", error=type_of(error), exit_code=1)
     interpreter.reserve = b""
     return Done("memory", error="MemoryError: the memory limit was reached")
 
 
 def _describe(interpreter: Interpreter, error: Any, kind: type) -> Done:
-    from evalbot.guest.tracebacks import ERROR_LIMIT, error_line, format_traceback
+    from evalbot.guest.tracebacks import error_line, format_traceback, hint
 
     if figures := sys.modules.get(_FIGURES):
         figures.discard()  # or they would turn up with the next line or row
-    line = error_line(error)
     if issubclass(kind, Rejected):
-        return Done("rejected", error=line.partition(": ")[2] or line)
-    is_named = kind is AttributeError and type(error.name) is str
-    if is_named and (why := interpreter.whitelist.explain(error.obj, error.name)):
-        return Done("rejected", error=display.cut(why, ERROR_LIMIT)[0])
-    return Done("error", error=line, traceback=format_traceback(error, interpreter.sources))
+        line = error_line(error)
+        return Done("rejected", error=line.partition(": ")[2] or line, exit_code=1)
+    advice = hint(error, interpreter.auto_import)
+    traceback = format_traceback(error, interpreter.sources, advice)
+    return Done("error", error=error_line(error, advice), traceback=traceback, exit_code=1)
 
 
 def _add_data(done: Done, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""Loads numpy, sympy and matplotlib in a jail that has no writable folder, and warms them."""
+"""Loads numpy, sympy and matplotlib in the base state, which has no writable folder, and warms them."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 
 def load_matplotlib() -> None:
+    import atexit
     import logging
+    import shutil
     import tempfile
 
     os.environ.update(MPLBACKEND="agg", MPL_IGNORE_SYSTEM_FONTS="1")
@@ -23,17 +25,18 @@ def load_matplotlib() -> None:
         import matplotlib.pyplot
     finally:
         tempfile.mkdtemp = make_folder
+    atexit.unregister(shutil.rmtree)  # of that folder
 
     from evalbot.guest.figures import Gallery
 
     matplotlib.pyplot.show = Gallery()  # type: ignore[assignment]
 
 
-def warm(libraries: Collection[str], load_module: Callable[[str], Any]) -> None:
-    """Use each as a user would, through `load_module`, so that its lazy imports and tables are ready."""
+def warm(libraries: Collection[str]) -> None:
+    """Use each as a user would, so that its lazy imports and tables are ready."""
     if "numpy" in libraries:
         for name in ("numpy.fft", "numpy.linalg", "numpy.ma", "numpy.polynomial", "numpy.random"):
-            getattr(load_module("numpy"), name.partition(".")[2], None)
+            __import__(name)
         _warm_numpy(sys.modules["numpy"])
     if "sympy" in libraries:
         _warm_sympy(sys.modules["sympy"])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-
 from evalbot.guest import evaluation, startup, warmup
 from evalbot.guest.whitelist import load
 from evalbot.protocol.frames import ProtocolError
@@ -23,7 +21,6 @@ _WARM_UP_ROUNDS = 20  # CPython specialises code after a few runs, which every c
 class Server:
     def __init__(self, settings: Start, link: Link) -> None:
         """Raises ValueError if a module or the prelude cannot be loaded."""
-        evaluation.print_to(io.FileIO(1, "w", closefd=False))
         self._link = link
         self._interpreter = startup.make_interpreter(settings, link)
         self._handlers: dict[type, Handler] = {}

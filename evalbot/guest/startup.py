@@ -2,101 +2,125 @@
 
 from __future__ import annotations
 
+import _sitebuiltins
 import builtins
+import io
+import os
 import sys
-import warnings
 
-from evalbot.guest import replies
-from evalbot.guest.guards import Guards, stand_in
+from evalbot.guest import adapters, evaluation, replies
 from evalbot.guest.interpreter import Interpreter
-from evalbot.guest.paths import shorten_file_names
 from evalbot.guest.whitelist import SCIENCE, load
-from evalbot.protocol.messages import HostCall, HostError, InputCall, Snippet
+from evalbot.protocol.messages import HostCall, HostError, Snippet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
 
     from evalbot.protocol.frames import Link
-    from evalbot.protocol.messages import HostAnswer, InputAnswer, Start
+    from evalbot.protocol.messages import HostAnswer, Start
 
 _PRELUDE = "<prelude>"
 _OUR_FRAMES = 20  # beneath the user's code, which is owed Python's usual depth
 _BUILTIN_NAMES = frozenset({*vars(builtins), "help", "exit", "quit"})
+_ZONE_FOLDERS = ("/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo")
+_POSIX_ZONE = r"([A-Za-z]{3,}|<[-+\w]+>)[-+]?\d[-+\w<>:,./]*"  # as in JST-9 and CET-1CEST,M3.5.0,M10.5.0/3
 
 
 def make_interpreter(settings: Start, link: Link) -> Interpreter:
-    """Raises ValueError if a module or the prelude cannot be loaded."""
+    """Raises ValueError if a module, the time zone or the prelude cannot be loaded."""
+    evaluation.print_to(io.FileIO(1, "w", closefd=False), io.FileIO(2, "w", closefd=False))
+    evaluation.read_from("")
     sys.set_int_max_str_digits(0)  # the time limit does that limit's job
-    sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
-    warnings.simplefilter("ignore", SyntaxWarning)
-    warnings.formatwarning = _format_warning  # type: ignore[assignment]
-    shorten_file_names()
+    _leave_our_frames_uncounted()
+    _set_timezone(settings.timezone)
 
     interpreter = Interpreter(settings, link)
-    whitelist, restricted = interpreter.whitelist, settings.policy == "restricted"
-    _add_builtins(interpreter)
-    if restricted:
-        Guards(interpreter.builtins, interpreter.namespace, interpreter.compiler, whitelist)
-        if not whitelist.allows("traceback"):
-            sys.tracebacklimit = 0  # or what Python prints itself, as for an error in __del__, has the host's paths
+    adapters.install()
+    HostError.__module__ = "builtins"
+    interpreter.builtins["HostError"] = HostError
+    if settings.policy != "strict":
+        _add_site_builtins()
     # First matplotlib, which fails in the jail if another module imports it the plain way.
     for name in sorted(settings.modules, key=lambda name: not name.startswith("matplotlib")):
-        _require(name, load)
+        _require(name)
     for name in settings.star_imports:
-        if restricted and not whitelist.allows(name):
+        if settings.policy != "kernel-only" and not interpreter.whitelist.allows(name):
             raise ValueError(f"module '{name}' is not on the whitelist")
         _import_star(interpreter, name)
     for name in settings.host_functions:
         interpreter.namespace[name] = _host_function(link, name)
+    if settings.policy == "restricted":
+        interpreter.whitelist.enforce()
+    if settings.scratch_limit:
+        adapters.import_from_working_folder()
     if settings.prelude:
         _run_prelude(interpreter, settings.prelude)
     return interpreter
 
 
-def _add_builtins(interpreter: Interpreter) -> None:
-    def input(prompt: object = "", /) -> str:
-        """Read a line from whoever is at the session."""
-        if not interpreter.in_session_line:
-            raise EOFError("there is no input here: input() works only in a session")
-        interpreter.link.send(InputCall(str(prompt)))
-        answer: InputAnswer = interpreter.link.receive()
-        if answer.line is None:
-            raise EOFError("EOF when reading a line")
-        return answer.line
+def _leave_our_frames_uncounted() -> None:
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 
-    def help(subject: object = None, /) -> None:
-        """Print an object's signature and documentation."""
-        from evalbot.guest.tools.documentation import manual
+    def getrecursionlimit() -> int:
+        return get_limit() - _OUR_FRAMES
 
-        print("Call help(object) to read about it." if subject is None else manual(interpreter, subject))
+    def setrecursionlimit(limit: int, /) -> None:
+        set_limit(limit + _OUR_FRAMES if isinstance(limit, int) and 0 < limit < 2**30 else limit)
 
-    def exit(code: object = None) -> NoReturn:
-        """Raise SystemExit."""
-        raise SystemExit() if code is None else SystemExit(code)
-
-    HostError.__module__ = "builtins"
-    interpreter.builtins["HostError"] = HostError
-    stand_in(interpreter.builtins, input=input, help=help, exit=exit, quit=exit)
+    setrecursionlimit(get_limit())
+    for ours, real in (getrecursionlimit, get_limit), (setrecursionlimit, set_limit):
+        ours.__doc__, ours.__qualname__, ours.__module__ = real.__doc__, real.__name__, "sys"
+        setattr(sys, real.__name__, ours)
 
 
-def _require(name: str, load_module: Callable[[str], object]) -> object:
+def _set_timezone(zone: object) -> None:
+    if zone == "UTC":  # as the process was started
+        return
+    if not isinstance(zone, str) or not (setting := _zone_setting(zone)):
+        raise ValueError(f"timezone: {zone!r} is not a time zone that this host knows, such as 'Europe/Paris'")
+    os.environ["TZ"] = setting
+    load("time").tzset()
+
+
+def _zone_setting(zone: str) -> str | None:
+    """The C library takes anything that it cannot read for UTC."""
+    for folder in _ZONE_FOLDERS:
+        if ".." not in zone and os.path.isfile(path := f"{folder}/{zone}"):
+            with open(path, "rb") as file:
+                if file.read(4) == b"TZif":
+                    return zone if folder == _ZONE_FOLDERS[0] else path
+    return zone if load("re").fullmatch(_POSIX_ZONE, zone) else None
+
+
+def _add_site_builtins() -> None:
+    """What the `site` module would add. The guest starts without it."""
+    vars(builtins).update(
+        help=_sitebuiltins._Helper(),
+        exit=_sitebuiltins.Quitter("exit", "Ctrl-D (i.e. EOF)"),
+        quit=_sitebuiltins.Quitter("quit", "Ctrl-D (i.e. EOF)"),
+        copyright=_sitebuiltins._Printer("copyright", sys.copyright),
+        credits=_sitebuiltins._Printer("credits", "See https://www.python.org for those who made Python."),
+        license=_sitebuiltins._Printer("license", "See https://www.python.org/psf/license/"),
+    )
+
+
+def _require(name: str) -> object:
     try:
-        return load_module(name)
+        return load(name)
     except Exception as error:
         hint = " (evalbot's `science` extra installs it)" * (name in SCIENCE and type(error) is ModuleNotFoundError)
         raise ValueError(f"module '{name}' cannot be imported: {type(error).__name__}: {error}{hint}") from None
 
 
 def _import_star(interpreter: Interpreter, name: str) -> None:
-    module = _require(name, interpreter.load_module)
+    module = _require(name)
     top = name.partition(".")[0]
     for member in getattr(module, "__all__", None) or dir(module):
         # A name that is also its module's, such as datetime, stays the module.
         if not member.startswith("_") and member != top and member not in _BUILTIN_NAMES and hasattr(module, member):
             interpreter.builtins[member] = getattr(module, member)
-    interpreter.builtins[top] = interpreter.load_module(top)
+    interpreter.builtins[top] = load(top)
 
 
 def _host_function(link: Link, name: str) -> Callable[..., object]:
@@ -104,10 +128,12 @@ def _host_function(link: Link, name: str) -> Callable[..., object]:
         from evalbot.protocol import data
 
         try:
-            link.send(HostCall(name, data.encode((list(args), kwargs))))
+            arguments = data.encode((list(args), kwargs))
         except data.DataError as error:
             raise ValueError(f"the arguments of {name}() cannot leave the sandbox: {error}") from None
-        answer: HostAnswer = link.receive()
+        with link.lock:
+            link.send(HostCall(name, arguments))
+            answer: HostAnswer = link.receive()
         if answer.error is not None:
             raise HostError(answer.error)
         return data.decode(answer.value, trusted=True)
@@ -123,8 +149,3 @@ def _run_prelude(interpreter: Interpreter, source: str) -> None:
         done = replies.failure(interpreter, error)
         raise ValueError(f"the prelude failed: {str(done.traceback or done.error).rstrip()}") from None
     del interpreter.sources[_PRELUDE]  # it is the application's code, not the user's
-
-
-def _format_warning(message: Warning | str, category: type[Warning], *place: object) -> str:
-    """Without the place, which may be a path on the host."""
-    return f"{category.__name__}: {message}\n"

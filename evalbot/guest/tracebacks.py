@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import linecache
 import sys
 import traceback
-from collections.abc import Mapping
-from typing import Any
+from contextlib import redirect_stderr
+from typing import TYPE_CHECKING, Any
 
+from evalbot.guest.adapters import OWN_FILES
 from evalbot.guest.display import cut
-from evalbot.guest.paths import without_folders
 from evalbot.guest.typenames import name_of
+
+if TYPE_CHECKING:
+    from evalbot.guest.auto_import import AutoImport
+    from evalbot.guest.interpreter import Sources
 
 # Together these fit in one reply, however long the message or deep the stack.
 ERROR_LIMIT = 4096
@@ -19,7 +24,7 @@ _MAX_LINE = 500  # a longer source line is left out: its carets would help nobod
 _END_FRAMES = 15
 
 
-def error_line(error: Any) -> str:
+def error_line(error: Any, advice: str = "") -> str:
     """As in `ZeroDivisionError: division by zero`."""
     kind = type(error)
     try:
@@ -30,20 +35,48 @@ def error_line(error: Any) -> str:
         line = f"{name}: {text[: ERROR_LIMIT + 1]}" if text else f"{name}"
     except BaseException:
         line = f"{name_of(kind)}: <exception str() failed>"
-    return cut(without_folders(line), ERROR_LIMIT)[0]
+    return cut(line + advice, ERROR_LIMIT)[0]
 
 
-def format_traceback(error: BaseException, sources: Mapping[str, str]) -> str:
-    """`sources` holds the user's code by file name. Only its frames are shown."""
+def hint(error: Any, auto_import: AutoImport) -> str:
+    """What Python adds to the message, as in ". Did you mean: 'print'?"."""
+    if not issubclass(type(error), (NameError, AttributeError, ImportError)):
+        return ""
     try:
-        text = "".join(_Report(error, sources).summary.format())
+        if type(error) is NameError and error.name in auto_import.missed:  # as in math.sqr(2), with no import
+            try:
+                getattr(sys.modules[auto_import.modules[error.name]], auto_import.missed[error.name])
+            except AttributeError as missing:
+                if advice := _pythons_hint(missing):
+                    return advice.replace(": '", f": '{error.name}.", 1)
+        return _pythons_hint(error)
+    except BaseException:  # the exception's own class may be hostile
+        return ""
+
+
+def _pythons_hint(error: BaseException) -> str:
+    message = str(error)
+    if sys.version_info >= (3, 12):
+        return str(traceback.TracebackException.from_exception(error, limit=0)).removeprefix(message)
+    with redirect_stderr(io.StringIO()) as report:  # only the interpreter's own report has it
+        sys.__excepthook__(type(error), error, error.__traceback__)
+    ending = report.getvalue().rpartition(f": {message}")[2].partition("\n")[0]
+    return ending if ending.startswith(". Did you mean") else ""
+
+
+def format_traceback(error: BaseException, sources: Sources, advice: str) -> str:
+    """Only frames from `sources` and the working folder are shown."""
+    try:
+        summary = _summarise(error, sources)
+        if advice:
+            summary._str = f"{error}{advice}"  # type: ignore[attr-defined]
+        text = "".join(summary.format())
     except BaseException:  # the exception's own class may be hostile
         return error_line(error) + "\n"
-    text = without_folders(text)
     if len(text) > TRACEBACK_LIMIT // 4:
         text = "".join(cut(line, ERROR_LIMIT)[0] + "\n" for line in text[: 1 << 20].splitlines())
     if len(text.encode(errors="backslashreplace")) > TRACEBACK_LIMIT:
-        ending = error_line(error)
+        ending = error_line(error, advice)
         return f"{cut(text, TRACEBACK_LIMIT - ERROR_LIMIT - 2)[0]}\n{ending}\n"
     return text
 
@@ -59,25 +92,22 @@ class _Stack(traceback.StackSummary):
         return [*first.format(**options), f"  [{len(middle)} more frames]\n", *last.format(**options)]
 
 
-class _Report:
-    def __init__(self, error: BaseException, sources: Mapping[str, str]) -> None:
-        self._sources = sources
-        self._cached: set[str] = set()
-        self.summary = traceback.TracebackException.from_exception(
-            error, limit=sys.maxsize, lookup_lines=False, compact=True
-        )
-        pending = [self.summary]
-        while pending:
-            summary = pending.pop()
-            summary.stack = _Stack(frame for frame in summary.stack if frame.filename in sources)
-            self._cache_lines({frame.filename for frame in summary.stack})
-            if len(getattr(summary, "text", None) or "") > _MAX_LINE:  # a SyntaxError's line
-                summary.text = None  # type: ignore[assignment]
-            pending += filter(None, [summary.__cause__, summary.__context__, *(summary.exceptions or ())])
+def _summarise(error: BaseException, sources: Sources) -> traceback.TracebackException:
+    whole = traceback.TracebackException.from_exception(error, limit=sys.maxsize, lookup_lines=False, compact=True)
+    pending = [whole]
+    while pending:
+        summary = pending.pop()
+        own = [frame for frame in summary.stack if frame.filename in sources or frame.filename.startswith(OWN_FILES)]
+        for filename in sources.keys() & {frame.filename for frame in own} - linecache.cache.keys():
+            sources[filename] = sources[filename]  # the code has cleared the cache
+        summary.stack = _Stack(map(_without_long_line, own))
+        if len(getattr(summary, "text", None) or "") > _MAX_LINE:  # a SyntaxError's line
+            summary.text = None  # type: ignore[assignment]
+        pending += filter(None, [summary.__cause__, summary.__context__, *(summary.exceptions or ())])
+    return whole
 
-    def _cache_lines(self, filenames: set[str]) -> None:
-        for filename in filenames - self._cached:
-            self._cached.add(filename)
-            lines = self._sources[filename].replace("\r\n", "\n").replace("\r", "\n").split("\n")
-            shown = [line + "\n" if len(line) <= _MAX_LINE else "\n" for line in lines]
-            linecache.cache[filename] = (0, None, shown, filename)
+
+def _without_long_line(frame: traceback.FrameSummary) -> traceback.FrameSummary:
+    if len(linecache.getline(frame.filename, frame.lineno or 0)) <= _MAX_LINE + 1:
+        return frame
+    return traceback.FrameSummary(frame.filename, frame.lineno, frame.name, line="")

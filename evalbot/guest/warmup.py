@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+
+from evalbot.guest.compiler import Quietly
 from evalbot.guest.whitelist import SCIENCE, load
 from evalbot.protocol import frames
 from evalbot.protocol.messages import PROBE_CODE, Evaluate
+from evalbot.protocol.modules import ALLOWED, PRELOADED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +21,17 @@ PROBE = Evaluate(PROBE_CODE, wants_data=True)
 
 # What whitelisted modules import on first use. Rarer ones, such as most codecs, are cheaper to load when asked for.
 _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode_escape", "encodings.utf_16")
-_OURS = ("event_loop", "lexer", "policy", "repair", "tracebacks")
+_OURS = ("event_loop", "lexer", "policy", "repair", "session_input", "tracebacks")
+
+# For preload_everything.
+_ACT_WHEN_IMPORTED = ("antigravity", "this")
+_SUBMODULES = (
+    *("concurrent.futures.thread", "email.message", "email.parser", "html.parser", "http.cookies", "importlib.util"),
+    *("logging.config", "logging.handlers", "unittest.mock", "xml.dom.minidom", "xml.etree.ElementTree", "xml.sax"),
+    *("encodings.cp437", "encodings.cp1252", "encodings.idna", "encodings.utf_32", "encodings.utf_8_sig"),
+    *("encodings.utf_16_be", "encodings.utf_16_le", "encodings.raw_unicode_escape", "encodings.rot_13", "_pylong"),
+)
+_TOOLS = ("bindings", "completion", "definition_checks", "definitions", "documentation", "timing", "quickcheck")
 
 # These name nothing, so they neither see nor change what the user has defined.
 _COMMON = (
@@ -30,15 +44,39 @@ _BODIES = {code: Evaluate(code, wants_data=True).pack()[frames.HEADER_BYTES :] f
 
 
 def preload(interpreter: Interpreter) -> None:
-    for name in interpreter.whitelist.names:
-        interpreter.load_module(name)
-    interpreter.auto_import.bind(list(interpreter.auto_import.unbound))
-    for name in (*_LAZY, *(f"evalbot.guest.{name}" for name in _OURS)):
-        load(name)
-    if libraries := SCIENCE & {name.partition(".")[0] for name in interpreter.whitelist.names}:
+    for name in (*PRELOADED, *_LAZY, *(f"evalbot.guest.{name}" for name in _OURS)):
+        _load_lean(name)
+    if libraries := SCIENCE & {name.partition(".")[0] for name in interpreter.settings.modules}:
         from evalbot.guest import science
 
-        science.warm(libraries, interpreter.load_module)
+        science.warm(libraries)
+
+
+def _load_lean(name: str) -> None:
+    if name != "asyncio" or "ssl" in sys.modules:
+        load(name)
+        return
+    # There is nothing to connect to, and ssl would make every fork dearer.
+    sys.modules["ssl"] = None  # type: ignore[assignment]
+    try:
+        load(name)
+    finally:
+        del sys.modules["ssl"]
+
+
+def preload_everything(interpreter: Interpreter) -> None:
+    """For a host on which no file can be opened once the sandbox has started."""
+    preload(interpreter)
+    listed = [name for name in (*ALLOWED, *_SUBMODULES) if name not in _ACT_WHEN_IMPORTED]
+    if interpreter.settings.policy == "strict":
+        listed = [name for name in listed if interpreter.whitelist.allows(name) or name.startswith("encodings.")]
+    ours = ("evalbot.protocol.data", *(f"evalbot.guest.tools.{name}" for name in _TOOLS))
+    with Quietly():  # some are deprecated
+        for name in (*listed, *ours):
+            try:
+                load(name)
+            except ImportError:  # this Python lacks it
+                pass
 
 
 def exercise(answer: Callable[[Any], list[frames.Outward]], *, with_errors: bool = False) -> None:

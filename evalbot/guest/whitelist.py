@@ -1,158 +1,172 @@
-"""Which modules user code may have, and the views of them that it gets."""
+"""Which modules user code may import, and the refusals that it meets at run time. Libraries import what they need."""
 
 from __future__ import annotations
 
+import _ast
+import builtins
+import os
 import sys
 
-from evalbot.guest.forbidden import INTERNALS, RejectedAttribute, RejectedImport
-from evalbot.protocol.modules import STANDARD
+from evalbot.guest import adapters
+from evalbot.guest.forbidden import RejectedCall, RejectedImport
+from evalbot.protocol.modules import ALLOWED, NO_PROCESSES, REASONS, STRICT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from types import ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
-else:
-    ModuleType = type(sys)
 
 SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
 # Each is installed with the library, and its users import it.
 _COMPANIONS = {"matplotlib": "mpl_toolkits", "sympy": "mpmath"}
-
-_STEADY = SCIENCE | {name.partition(".")[0] for name in STANDARD}
-# The built-in `open` under other names.
-_FILE_OPENERS = {"io": ("open", "open_code", "FileIO"), "codecs": ("open",)}
+_REASON_FOR = {name: reason for reason, names in REASONS.items() for name in names}
+_PROCESS_STARTERS = (
+    *("system", "popen", "fork", "forkpty", "posix_spawn", "posix_spawnp", "execv", "execve"),
+    *("spawnv", "spawnve", "spawnvp", "spawnvpe", "execvp", "execvpe"),  # their `l` forms call these
+)
+_real_import = builtins.__import__
 
 
 def load(name: str) -> ModuleType:
-    """The real module, imported and made fit for the jail."""
-    top = name.partition(".")[0]
-    if top not in sys.modules:
-        if top == "matplotlib":
-            from evalbot.guest import science
+    """Import it, whatever the policy."""
+    if name.partition(".")[0] == "matplotlib" and "matplotlib" not in sys.modules:
+        from evalbot.guest import science
 
-            science.load_matplotlib()
-        elif top == "asyncio" and "ssl" not in sys.modules:
-            # There is nothing to connect to, and ssl would make every fork dearer.
-            sys.modules["ssl"] = None  # type: ignore[assignment]
-            try:
-                __import__(top)
-            finally:
-                del sys.modules["ssl"]
-    if top == "asyncio":
-        __import__("evalbot.guest.event_loop")
-    __import__(name)
+        science.load_matplotlib()
+    _real_import(name)
     return sys.modules[name]
-
-
-class _LiveView(ModuleType):
-    """Holds nothing itself, so that reading and assigning reach the real module."""
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(sys.modules[self.__name__], name, value)
 
 
 class Whitelist:
     """A listed module brings its submodules with it. Its parent packages are only a way to reach it."""
 
-    def __init__(self, trusted: Iterable[str]) -> None:
-        self.names = (*STANDARD, *trusted)
-        self._listed = frozenset({*self.names, *(_COMPANIONS.get(name, name) for name in self.names)})
-        self.adapters: dict[str, Callable[[Any, Any], None]] = {}  # each is given a new view and its real module
-        self._views: dict[str, ModuleType] = {}
+    def __init__(self, policy: str, added: list[str]) -> None:
+        self._added = frozenset({*added, *(_COMPANIONS.get(name, name) for name in added)})
+        self._listed = self._added.union(STRICT if policy == "strict" else ALLOWED)
+        self._library_path, self._finders = sys.path.copy(), sys.meta_path.copy()
+        self._installed: dict[str, bool] = {}
 
     def allows(self, name: str) -> bool:
-        while name and name not in self._listed:
-            name = name.rpartition(".")[0]
-        return bool(name)
+        lineage = _lineage(name)
+        if self._listed.isdisjoint(lineage):
+            return False
+        return _REASON_FOR.keys().isdisjoint(lineage) or not self._added.isdisjoint(lineage)
 
     def leads_to_allowed(self, name: str) -> bool:
-        return self.allows(name) or any(listed.startswith(name + ".") for listed in self.names)
+        return self.allows(name) or any(listed.startswith(name + ".") for listed in self._listed)
 
-    def check_import(self, name: str, members: Iterable[str] = ()) -> None:
-        """Raise RejectedImport unless `import name`, or `from name import members`, may go ahead."""
-        if self.allows(name):
-            return
-        if not self.leads_to_allowed(name):
-            raise RejectedImport(f"module '{name}' is not on the whitelist")
-        for member in members:
-            self.check_import(f"{name}.{member}")
+    def allows_import(self, name: str, members: Iterable[str] = ()) -> bool:
+        """Whether `import name`, or `from name import members`, is sure to pass."""
+        return self.allows(name) and all(self.allows(f"{name}.{member}") for member in members)
 
-    def view(self, name: str) -> ModuleType:
-        """The module's public names, without the modules off the whitelist that it imported for itself."""
-        if name in self._views:
-            return self._views[name]
-        module = load(name)
-        # A copy is as fast as the module itself, but is right only for modules known not to rebind their names.
-        is_copy = name.partition(".")[0] in _STEADY
-        view = self._views[name] = (ModuleType if is_copy else _LiveView)(name, module.__doc__)
-        # A module with __getattr__ loses CPython's fast attribute lookup, so only those that can grow get one.
-        grows = not is_copy or "__path__" in vars(module) or "__getattr__" in vars(module)
-        for attribute, value in list(vars(module).items()) if is_copy else ():
-            if not attribute.startswith("_"):
-                value = getattr(module, attribute)  # which resolves a lazy import
-            if not (grows and isinstance(value, ModuleType)) and not self.hides(name, attribute, value):
-                vars(view)[attribute] = self._shown(name, attribute, value)
-        if name in _FILE_OPENERS:
-            vars(view)["__all__"] = [each for each in module.__all__ if each not in _FILE_OPENERS[name]]
-        if grows:
-            vars(view)["__getattr__"] = lambda attribute: self._fetch(name, attribute)
-            vars(view)["__dir__"] = lambda: self._listing(name)
-        if name in self.adapters:
-            self.adapters[name](view, module)
-        return view
-
-    def hides(self, name: str, attribute: str, value: object) -> bool:
-        if isinstance(value, ModuleType):
-            return not self.leads_to_allowed(_module_name(name, attribute, value))
-        if attribute.startswith("__"):
-            return attribute in INTERNALS or attribute in ("__file__", "__cached__", "__path__")
-        if attribute.startswith("_"):
-            return attribute not in vars(sys.modules[name]).get("__all__", ())
-        return attribute in _FILE_OPENERS.get(name, ()) or not self.allows(name)
-
-    def explain(self, owner: object, attribute: str) -> str | None:
-        """Why `owner` lacks the attribute, if it is a view that hides it."""
-        for name, view in self._views.items():
-            if view is owner and attribute in (members := vars(sys.modules[name])):
-                if not self.hides(name, attribute, value := members[attribute]):
-                    return None
-                if isinstance(value, ModuleType):
-                    return f"{name}.{attribute} is the module '{value.__name__}', which is not on the whitelist"
-                return f"the policy forbids {name}.{attribute}"
+    def refusal(self, name: str, members: Iterable[str] = ()) -> str | None:
+        """Why that import may not go ahead. The user's own modules may, and so may one that does not exist."""
+        for wanted in (name, *(f"{name}.{member}" for member in members)):
+            if not self.leads_to_allowed(wanted) and self._is_library(wanted):
+                reason = next(filter(None, map(_REASON_FOR.get, _lineage(wanted))), None)
+                if not reason and wanted.startswith("_"):
+                    reason = "it is private to the interpreter"
+                return f"module '{wanted}' is not on the whitelist" + (f": {reason}" if reason else "")
         return None
 
-    def _shown(self, name: str, attribute: str, value: object) -> object:
-        # A few, such as sys.monitoring, are modules that cannot be imported.
-        if isinstance(value, ModuleType) and (known_as := _module_name(name, attribute, value)) in sys.modules:
-            return self.view(known_as)
-        return value
+    def _is_library(self, name: str) -> bool:
+        return self._is_installed(name) and not adapters.is_in_working_folder(name.partition(".")[0])
 
-    def _fetch(self, name: str, attribute: str) -> Any:
-        view, module, submodule = self._views[name], sys.modules[name], f"{name}.{attribute}"
-        if attribute == "__all__" and not hasattr(module, attribute):  # for `import *`
-            return [each for each in self._listing(name) if not each.startswith("_")]
-        if not hasattr(module, attribute) and not attribute.startswith("_"):
-            if not self.leads_to_allowed(submodule):
-                raise RejectedAttribute(f"module '{submodule}' is not on the whitelist")
+    def _is_installed(self, name: str) -> bool:
+        top = name.partition(".")[0]
+        if top in sys.stdlib_module_names or top in sys.builtin_module_names or top == "evalbot":
+            return True
+        if top not in self._installed:
+            self._installed[top] = any(finder.find_spec(top, self._library_path) for finder in self._finders)
+        return self._installed[top]
+
+    def enforce(self) -> None:
+        """The default policy's part at run time."""
+        builtins.__import__ = self._guarded(_real_import)
+        adapters.after_import("importlib", self._guard_importlib)
+        for name in _PROCESS_STARTERS:
+            setattr(os, name, _refusing(name))
+
+    def _guarded(self, real: Callable[..., ModuleType]) -> Any:
+        def __import__(
+            name: str, globals: object = None, locals: object = None, fromlist: Any = (), level: int = 0
+        ) -> ModuleType:
             try:
-                load(submodule)  # `html.parser` needs no import, any more than `html` does
-            except ModuleNotFoundError:
-                pass
-        value = getattr(module, attribute)
-        if self.hides(name, attribute, value):
-            raise RejectedAttribute(self.explain(view, attribute) or f"the policy forbids {submodule}")
-        shown = self._shown(name, attribute, value)
-        if isinstance(value, ModuleType):
-            vars(view)[attribute] = shown
-        return shown
+                caller = sys._getframe().f_back
+                # C code, such as strptime, imports for itself through its caller's builtins, with an empty list.
+                if caller and not level and (fromlist != [] or "__import__" in caller.f_code.co_names):
+                    self._check(caller, name, fromlist or ())
+                return real(name, globals, locals, fromlist, level)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+                raise
 
-    def _listing(self, name: str) -> list[str]:
-        members = vars(sys.modules[name])
-        shown = {each for each in dir(sys.modules[name]) if not self.hides(name, each, members.get(each))}
-        return list(shown | vars(self._views[name]).keys())
+        return _like(real, __import__)
+
+    def _guard_importlib(self, importlib: Any) -> None:
+        real = importlib.import_module
+
+        def import_module(name: str, package: str | None = None) -> Any:
+            absolute = name
+            if package and isinstance(name, str) and name.startswith("."):
+                absolute = load("importlib.util").resolve_name(name, package)
+            self._check(sys._getframe(1), absolute, ())
+            return real(name, package)
+
+        importlib.import_module = _like(real, import_module)
+        importlib.__import__ = self._guarded(importlib.__import__)
+
+    def _check(self, caller: FrameType, name: object, members: Iterable[str]) -> None:
+        if not isinstance(name, str) or name[:1] in ("", ".") or self._is_in_library(caller):
+            return
+        if refusal := self.refusal(name, members):
+            raise RejectedImport(refusal, name=name)
+
+    def _is_in_library(self, frame: FrameType) -> bool:
+        code, module = frame.f_code, _module_of(frame)
+        if not module and code.co_name == "<module>" and "__import__" not in code.co_names and frame.f_back:
+            # A package may run import statements that it wrote. What the standard library runs is the user's.
+            runner = _module_of(frame.f_back)
+            return (
+                runner not in ("", "evalbot") and runner not in sys.stdlib_module_names and self._is_installed(runner)
+            )
+        return bool(module) and self._is_installed(module)
 
 
-def _module_name(parent: str, attribute: str, module: ModuleType) -> str:
-    """`os.path` goes by that name, although it calls itself posixpath."""
-    return f"{parent}.{attribute}" if sys.modules.get(f"{parent}.{attribute}") is module else module.__name__
+def imported_by(statement: _ast.Import | _ast.ImportFrom) -> list[tuple[str, list[str]]]:
+    """Each module, with the names that are taken from it."""
+    names = [alias.name for alias in statement.names]
+    if isinstance(statement, _ast.Import):
+        return [(name, []) for name in names]
+    return [(statement.module, names)] if statement.module and not statement.level else []
+
+
+def _module_of(frame: FrameType) -> str:
+    """The top package, or nothing for code from a string or from the working folder."""
+    name: str = getattr(frame.f_globals.get("__spec__"), "name", "")
+    return "" if frame.f_code.co_filename.startswith(adapters.OWN_FILES) else name.partition(".")[0]
+
+
+def _lineage(name: str) -> list[str]:
+    """The name, and those of the packages that it is in."""
+    names = [name]
+    while name := name.rpartition(".")[0]:
+        names.append(name)
+    return names
+
+
+def _like(real: Any, function: Any) -> Any:
+    function.__doc__, function.__qualname__, function.__module__ = real.__doc__, real.__name__, real.__module__
+    # A warning skips frames from a file of this name, and so blames the line that has the import.
+    function.__code__ = function.__code__.replace(co_filename="<importlib._bootstrap, with the whitelist>")
+    return function
+
+
+def _refusing(name: str) -> Callable[..., object]:
+    def refuse(*args: object, **kwargs: object) -> object:
+        raise RejectedCall(f"os.{name}() is not available: {NO_PROCESSES}")
+
+    refuse.__name__ = refuse.__qualname__ = name
+    refuse.__doc__, refuse.__module__ = getattr(os, name).__doc__, "os"
+    return refuse

@@ -1,6 +1,7 @@
 """How a message is declared, and how it travels: a mark, a length, and a msgpack array of its name and its fields."""
 
 import _socket
+import _thread
 import os
 from _operator import attrgetter
 
@@ -114,6 +115,7 @@ class Link:
 
     def __init__(self, descriptor: int) -> None:
         self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
+        self.lock = _thread.allocate_lock()  # held from a question to its answer, since any thread may ask
 
     def send(self, *messages: Outward) -> None:
         self.socket.sendall(b"".join(map(Message.pack, messages)))

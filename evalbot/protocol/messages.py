@@ -120,6 +120,7 @@ class Done(Outward):
     read_as: str | None = None
     data_error: str | None = None
     exit_code: int | None = None
+    exited: bool = False
     data: bytes | str | int | float | None = None  # a short scalar as it is, and anything else encoded by data.py
 
 

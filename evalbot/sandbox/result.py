@@ -31,6 +31,7 @@ class Result:
         images: list[bytes] | None = None,
         files: dict[str, bytes] | None = None,
         exit_code: int | None = None,
+        exited: bool = False,
         seconds: float = 0.0,
     ) -> None:
         self.status = status
@@ -48,6 +49,7 @@ class Result:
         self.images = images or []
         self.files = files or {}
         self.exit_code = exit_code
+        self.exited = exited  # by raising SystemExit
         self.seconds = seconds
 
     @property

@@ -171,7 +171,7 @@ async def test_the_time_limit_is_named(open_room, hasty_box, code):
 
 
 async def test_there_is_no_input(room):
-    assert "no input here" in await room.say("> input()")
+    assert "EOFError" in await room.say("> input()")
 
 
 async def test_users_text_is_marked_as_code_and_the_bots_words_are_not(room):

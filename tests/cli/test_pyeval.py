@@ -28,17 +28,17 @@ GOOD = [
     (["-n", "-e", "import math; math.floor(1.5)"], "1\n"),
     (["-s", "colorsys", "-e", "colorsys.rgb_to_hsv(0, 0, 1)[2]"], "1\n"),
     (["-r", "--rlimits", "--resource-limits", "-t", "9", "--memory-limit", "32", "-e", "1"], "1\n"),
-    (["--policy", "kernel-only", "-e", "import os; os.sep"], "'/'\n"),
+    (["--policy", "kernel-only", "-e", "import socket; socket.AF_INET.name"], "'AF_INET'\n"),
     (["-e", "print('♥', '\\ud800')"], "♥ \\ud800\n"),
 ]
 BAD = [
     (["-e", "1/0"], "ZeroDivisionError: division by zero"),
     (["-e", "1 +"], "SyntaxError"),
-    (["-e", "exit(0)"], "SystemExit"),
-    (["-e", "import os"], "whitelist"),
-    (["-e", "input()"], "no input here"),
+    (["-e", "exit(2)"], "SystemExit"),
+    (["-e", "import socket"], "whitelist"),
+    (["-e", "input()"], "EOFError"),
     (["-n", "-e", "math.pi"], "NameError"),
-    (["-m", "os", "-e", "1"], "whitelist"),
+    (["-m", "socket", "-e", "1"], "whitelist"),
     (["-s", "not_installed", "-e", "1"], "not_installed"),
     (["-t", "0.2", "-e", "while 1: pass"], "time limit"),
     (["--memory-limit", "16", "-e", "bytes(32 << 20)"], "memory limit"),
@@ -105,7 +105,7 @@ def test_the_file_grows_only_on_success(tmp_path):
     assert pyeval("--loadfile", file, "-e", "double(21)") == (0, "42\n", "")
 
 
-@pytest.mark.parametrize(("text", "error"), [("x = 1\n1/0\n", "line 2"), ("import os\n", "whitelist")])
+@pytest.mark.parametrize(("text", "error"), [("x = 1\n1/0\n", "line 2"), ("import ssl\n", "whitelist")])
 def test_hand_written_code_that_fails_fails_pyeval(tmp_path, text, error):
     (file := tmp_path / "mine.py").write_text(text)
     status, output, said = pyeval("-l", file, "-e", "1")

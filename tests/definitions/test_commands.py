@@ -198,10 +198,10 @@ def test_reset_keeps_the_old_files(bot):
         ("math.pi = 3", "math.pi"),
         ("math.pi += 1", "math.pi"),
         ("del math.pi", "math.pi"),
-        ("math.fresh = 3", "math.fresh"),
+        ("import math; math.fresh = 3", "math.fresh"),
         ("import math as m; m.pi = 3", "math.pi"),
-        ("setattr(math, 'pi', 3)", "math.pi"),
-        ("vars(random).update(random=lambda: 4)", "random.random"),
+        ("import math; setattr(math, 'pi', 3)", "math.pi"),
+        ("import random; vars(random).update(random=lambda: 4)", "random.random"),
         ("import html.parser; html.parser.HTMLParser = 1", "html.parser.HTMLParser"),
     ],
 )
@@ -242,7 +242,9 @@ def test_random_values_are_fixed_for_good(bot):
         assert restarted.ask("random.random()") != restarted.ask("random.random()")
 
 
-@pytest.mark.parametrize("generator", ["np.random", "getattr(np, 'RANDOM'.lower())"], ids=["named", "as libraries do"])
+@pytest.mark.parametrize(
+    "generator", ["np.random", "getattr(sys.modules['numpy'], 'RANDOM'.lower())"], ids=["named", "as libraries do"]
+)
 @pytest.mark.science
 def test_numpy_values_are_fixed_for_good(tmp_path, generator):
     pytest.importorskip("numpy")

@@ -52,7 +52,7 @@ def test_hand_written_code_that_fails_shows_its_own_line(opened, path):
     ("data", "cause"),
     [
         (b"\n\nx = (\n", "line 3"),
-        (b"import os\n", "whitelist"),
+        (b"import socket\n", "whitelist"),
         ("x = 1".encode("utf-16"), "UTF-8"),
         (b"# coding: klingon\n", "klingon"),
         (b"x = 1\n\ny = '\xe9'\n", "line 3 of the definitions is not valid utf-8"),

@@ -51,8 +51,14 @@ def test_an_entry_that_does_not_load_is_skipped_whole(open_bot, trouble, reason)
     assert open_bot.path.read_bytes().startswith(data)
 
 
+def test_stored_code_may_name_a_module_anywhere(bot):
+    bot.path.write_bytes(file_of(("m = math", "m"), ("def f(): return [queue]", "f")) + b"s = string\n")
+    assert bot.ask("m.floor(1.5), f()[0].__name__, s.digits[0]") == "(1, 'queue', '0')"
+    assert bot.ask("0.9 if queue else 1").startswith("NameError")
+
+
 def test_loaded_code_is_under_the_policy(bot):
-    bot.path.write_bytes(file_of(("import os", "os"), ("x = ().__class__.__base__.__subclasses__()", "x")))
+    bot.path.write_bytes(file_of(("import socket", "socket"), ("x = __import__('ctypes')", "x")))
     assert (bot.ask("1 + 1"), bot.skipped()) == ("2", [1, 2])
 
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from evalbot import Sandbox
+from evalbot.protocol.messages import Evaluate
 
 LIMIT = 300
 
@@ -31,7 +32,6 @@ def narrow_box():
         ("x = ()\nfor _ in range(100): x = (x, x)\n{1: x}", "{1: (((("),
         ("collections.deque(['x' * 1000] * 10**6)", "deque(['xxx"),
         ("class C:\n    def __repr__(self): return 'c' * 10**6\nC()", "cccc"),
-        ("itertools.repeat('x' * 1000)", "['xxx"),
     ],
 )
 def test_a_long_value_is_cut_and_marked(narrow_box, code, start):
@@ -92,24 +92,32 @@ def test_containers_read_as_python_writes_them(box, code):
 @pytest.mark.parametrize(
     ("code", "start", "truncated"),
     [
-        ("map(str, itertools.count())", "['0', '1', '2', ", True),
-        ("itertools.count(5)", "[5, 6, 7, ", True),
-        ("zip('ab', range(9))", "[('a', 0), ('b', 1)]", False),
-        ("iter(())", "[]", False),
-        ("(x for x in itertools.count() if x < 3)", "[0, 1, 2, ...]", True),
-        ("(time.sleep(0.2) or x for x in itertools.count())", "[0, ", True),
+        ("map(str, itertools.count())", "<map: '0', '1', '2', ", True),
+        ("itertools.count(5)", "<count: 5, 6, 7, ", True),
+        ("zip('ab', range(9))", "<zip: ('a', 0), ('b', 1)>", False),
+        ("iter(())", "<tuple_iterator: empty>", False),
+        ("(x * x for x in range(3))", "<generator: 0, 1, 4>", False),
+        ("map(print, [1])", "<map: None>", False),
+        ("iter(['x' * 10**5])", "<list_iterator: 'xxx", True),
+        ("(x for x in itertools.count() if x < 3)", "<generator: 0, 1, 2, ...>", True),
+        ("(time.sleep(0.2) or x for x in itertools.count())", "<generator: 0, ", True),
         ("range(10**9)", "range(0, 1000000000)", False),
         ("io.StringIO('a')", "<_io.StringIO", False),
     ],
 )
 def test_an_iterator_shows_its_first_items(box, code, start, truncated):
-    result = box.evaluate(code)
+    result = box.send(Evaluate(code, preview_iterators=True))
     assert result.value.startswith(start)
+    assert not result.output
     assert result.truncated == truncated == ("..." in result.value)
 
 
 def test_an_iterator_that_raises_is_an_error(box):
-    assert box.evaluate("(1 / x for x in [1, 0])").error == "ZeroDivisionError: division by zero"
+    assert box.send(Evaluate("(1 / x for x in [1, 0])", preview_iterators=True)).error.startswith("ZeroDivisionError")
+
+
+def test_the_library_draws_nothing_from_an_iterator(box):
+    assert box.evaluate("(1 / x for x in [0])").value.startswith("<generator object <genexpr> at")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """Failures: a clear status, a bounded text, and the user's lines alone."""
 
-import sysconfig
-
 import pytest
 
+from evalbot import Sandbox
 from evalbot.guest.tracebacks import ERROR_LIMIT, TRACEBACK_LIMIT
 
 pytestmark = pytest.mark.quick
@@ -37,11 +36,11 @@ def test_a_deep_traceback_says_what_it_leaves_out(box):
         ("eval('1 / 0')", "ZeroDivisionError"),
         ("from math import nothing", "ImportError: cannot import name 'nothing' from 'math'"),
         ("from json import nothing", "ImportError: cannot import name 'nothing' from 'json'"),
-        ("json.nothing", "AttributeError: module 'json' has no attribute 'nothing'"),
-        ("raise SystemExit(0)", "SystemExit: 0"),
-        ("exit()", "SystemExit"),
+        ("import json; json.nothing", "AttributeError: module 'json' has no attribute 'nothing'"),
+        ("raise SystemExit(2)", "SystemExit: 2"),
+        ("exit('why')", "SystemExit: why"),
         ("raise KeyboardInterrupt", "KeyboardInterrupt"),
-        ("input()", "EOFError: there is no input here"),
+        ("input()", "EOFError: EOF when reading a line"),
         ("def f(): f()\nf()", "RecursionError"),
         ("def f(): g()\ndef g(): f()\nf()", "RecursionError"),
         ("x = []\nfor _ in range(10**5): x = [x]\nx", "RecursionError"),
@@ -66,8 +65,7 @@ def test_errors(box, code, start):
     assert len(result.error.encode()) <= ERROR_LIMIT
     assert len(result.traceback.encode()) <= TRACEBACK_LIMIT
     assert start.partition(":")[0] in result.traceback
-    for leak in (".py", "evalbot", "/lib"):
-        assert leak not in result.error + result.traceback + result.output
+    assert 'File "/' not in result.traceback
 
 
 @pytest.mark.parametrize(
@@ -92,27 +90,56 @@ def test_running_out_of_memory(box, code):
         ("async def f(): json.loads('')\nasyncio.create_task(f()); await asyncio.sleep(0.01)", "JSONDecodeError"),
     ],
 )
-def test_warnings_name_no_path_of_the_host(box, code, said):
-    output = box.evaluate(code).output
-    assert said in output
-    assert ".py" not in output
+def test_warnings_and_ignored_exceptions_are_printed(box, code, said):
+    assert said in box.evaluate(code).output
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_syntax_warning_is_printed_once(warm):
+    with Sandbox(warm=warm) as box, box.session() as repl:
+        for code in "1 is 1", "assert (1 == 2, 'm')", "x = 1\nmath.pi is 1", "0in [math.e] or math.pi is 1":
+            for evaluate in box.evaluate, repl.evaluate:
+                result = evaluate(code)
+                assert result.ok
+                warnings = [line for line in result.output.splitlines() if "SyntaxWarning" in line]
+                assert 0 < len(warnings) == len(set(warnings))
 
 
 @pytest.mark.parametrize(
-    ("code", "shown"),
+    ("code", "ending"),
     [
-        ("print(asyncio.create_task(asyncio.sleep(1)), await asyncio.sleep(0))", "running at asyncio/tasks.py"),
-        ("await asyncio.sleep(0); asyncio.current_task().print_stack()", "running at <await>"),
-        ("async def f(): asyncio.get_running_loop().call_soon(int, 'x')\nasyncio.run(f(), debug=True)", "<input>"),
-        ("json.dumps.__code__", '"json/__init__.py"'),
-        ("raise OSError(21, 'Is a directory', folder + '/json')", "'json'"),
-        ("eval()", "TypeError: eval() missing"),
+        ("pritn('hi')", "NameError: name 'pritn' is not defined. Did you mean: 'print'?"),
+        ("def f(length): return lenght\nf(1)", "Did you mean: 'length'?"),
+        ("'abc'.uper()", "upper'"),
+        ("import math; math.sqr(2)", "sqrt'"),
+        ("math.sqr(2)", "Did you mean: 'math.sqrt'?"),
     ],
 )
-def test_the_hosts_folders_are_not_shown(box, code, shown):
-    folder = sysconfig.get_path("stdlib")
-    result = box.evaluate(code, {"folder": folder})
-    text = f"{result.output} {result.value} {result.error} {result.traceback}"
-    assert shown in text
-    assert folder not in text
-    assert "evalbot" not in text
+def test_did_you_mean(box, code, ending):
+    result = box.evaluate(code)
+    assert result.error.count("Did you mean") == 1
+    assert ending in result.error
+    assert result.traceback.endswith(result.error + "\n")
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "exit_code", "exited"),
+    [
+        ("1", "ok", 0, False),
+        ("1 / 0", "error", 1, False),
+        ("import socket", "rejected", 1, False),
+        ("exit(); 1 / 0", "ok", 0, True),
+        ("sys.exit(0)", "ok", 0, True),
+        ("quit(3)", "error", 3, True),
+        ("exit(-1)", "error", 255, True),
+        ("exit('why')", "error", 1, True),
+        ("class T(unittest.TestCase):\n    def test(self): pass\nunittest.main()", "ok", 0, True),
+        ("class T(unittest.TestCase):\n    def test(self): 1 / 0\nunittest.main()", "error", 1, True),
+    ],
+)
+def test_the_exit_code(box, code, status, exit_code, exited):
+    with box.session() as repl:
+        results = [box.evaluate(code), repl.evaluate(code)]
+    if status != "rejected":
+        results += [box.compile(code).run(), *box.compile(code).map([{}])]
+    assert {(each.status, each.exit_code, each.exited) for each in results} == {(status, exit_code, exited)}

@@ -4,6 +4,9 @@ import random
 
 import pytest
 
+from evalbot.protocol.data import encode_names
+from evalbot.protocol.messages import RunLine
+
 pytestmark = pytest.mark.quick
 
 
@@ -23,7 +26,7 @@ def repl(box):
         ("class Foo:\n    def test(self):\n        return 1\n    x = 1", 1, "class"),
         ("async def f():  # a comment:", 1, "def"),
         ("if x:\n\tpass\nelse:", 1, "else"),
-        ("for x in [1,\n  2]:\n  import os", 1, "for"),
+        ("for x in [1,\n  2]:\n  import socket", 1, "for"),
         ("match x:", 1, "match"),
         ("match x:\n    case 1:", 2, "case"),
         ("try:\n    pass\n", 1, "try"),
@@ -57,7 +60,7 @@ def test_incomplete(repl, code, indent, block):
         ("(1]", "error"),
         ("def f():\n    1 1", "error"),
         ("class Foo:\n\n", "error"),
-        ("import os", "rejected"),
+        ("import socket", "rejected"),
     ],
 )
 def test_complete(repl, code, status):
@@ -80,6 +83,22 @@ def test_an_iterator_is_not_consumed(repl):
 
 def test_input(repl):
     assert repl.evaluate("input('name? ')").data == "NAME? "
+
+
+def test_stdin_is_read_before_the_caller_is_asked(box):
+    prompts = []
+    with box.session(on_input=lambda prompt: prompts.append(prompt) or "asked") as repl:
+        assert repl.evaluate("exit()").exited  # which closes sys.stdin
+        assert repl.evaluate("sys.stdin.readline(), input('a? ')").data == ("asked\n", "asked")
+    assert prompts == ["", "a? "]
+    line = RunLine("n, input('a? '), sys.stdin.read()", wants_data=True, inputs=encode_names({"n": 1}), stdin="x\ny\nz")
+    result = box.send(line)
+    assert (result.data, result.output) == ((1, "x", "y\nz"), "a? ")
+
+
+def test_the_source_of_an_earlier_line(repl):
+    repl.evaluate("def f(): return 1")
+    assert repl.evaluate("inspect.getsource(f)").data == "def f(): return 1\n"
 
 
 def test_a_seed_holds_from_line_to_line(repl):
@@ -116,11 +135,10 @@ def test_a_task_outlives_its_line(repl):
         ("1 + spam_", ["spam_count"]),
         ("f(math.fact", ["math.factorial"]),
         ("spam_count.bit_l", ["spam_count.bit_length"]),
-        ("urllib.", ["urllib.parse"]),
+        ("urllib.p", ["urllib.parse"]),
         ("itert", ["itertools"]),
         ("whil", ["while"]),
-        ("len.__sel", []),
-        ("random._o", []),
+        ("math.ta", ["math.tan", "math.tanh", "math.tau"]),
         ("unknown.", []),
         ("f().", []),
     ],

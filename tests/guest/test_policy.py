@@ -1,177 +1,107 @@
-"""The restricted policy: what it refuses, and that it says which thing."""
+"""The default policy: what it refuses, that it says why, and that it leaves all else alone."""
 
-import ast
-import random
+import sys
 
 import pytest
 
 from evalbot import Sandbox
-from evalbot.guest import policy
-from evalbot.guest.forbidden import INTERNALS, Rejected
-from evalbot.protocol.modules import STANDARD
+from evalbot.protocol.modules import ALLOWED, AUTOMATIC, PRELOADED, REASONS
 
 pytestmark = pytest.mark.quick
 
-# Each names an internal, in one of the places where the policy looks.
-SPELLINGS = [
-    "len.{}",
-    "f'{{len.{}}}'",
-    "lambda: len.{}",
-    "match 1:\n    case int({}=x): pass",
-    "from math import {}",
-    "len.__getattribute__('{}')",
-    "'{{0.{}}}'.format(len)",
-]
-
 
 @pytest.mark.parametrize(
-    ("code", "named"),
+    ("code", "said"),
     [
-        ("import os", "'os'"),
-        ("import math, subprocess", "'subprocess'"),
-        ("import os.path as p", "'os.path'"),
-        ("from sys import modules", "'sys'"),
+        ("import ctypes", "'ctypes' is not on the whitelist: it gives access to native memory"),
+        ("import math, subprocess", "no other process"),
+        ("import ctypes.util as u", "'ctypes.util'"),
+        ("from socket import socket", "no network"),
         ("import urllib.request", "'urllib.request'"),
         ("from urllib import request", "'urllib.request'"),
-        ("urllib.request", "'urllib.request'"),
+        ("from http.server import HTTPServer", "no network"),
+        ("from concurrent.futures import ProcessPoolExecutor", "no other process"),
+        ("import tkinter", "no screen"),
         ("def never_called():\n    import socket", "'socket'"),
-        ("try:\n    import os\nexcept KeyError:\n    pass", "'os'"),
-        ("import _strptime", "'_strptime'"),
+        ("try:\n    import ssl\nexcept KeyError:\n    pass", "'ssl'"),
+        ("import _ctypes", "private"),
+        ("import _posixsubprocess", "private"),
         ("import evalbot", "'evalbot'"),
-        ("__import__('o' + 's')", "'os'"),
-        ("__import__('os', globals(), locals(), [], 0)", "'os'"),
-        ("exec('import os')", "'os'"),
-        ("exec('import os', {})", "'os'"),
-        ("random._os", "'os'"),
-        ("from random import _os", "'os'"),
-        ("uuid.os", "'os'"),
-        ("typing.sys", "'sys'"),
-        ("json.codecs.sys", "'sys'"),
-        ("getattr(dataclasses, 'sys')", "'sys'"),
-        ("asyncio.events.subprocess", "'subprocess'"),
-        ("dataclasses._process_class", "dataclasses._process_class"),
-        ("open('x')", "open()"),
-        ("io.open('x')", "io.open"),
-        ("codecs.open('x')", "codecs.open"),
-        ("breakpoint()", "breakpoint()"),
-        ("().__class__.__base__.__subclasses__()", "__subclasses__"),
-        ("type.__dict__['__subclasses__']", "__subclasses__"),
-        ("(lambda: 0)._＿globals＿＿", "__globals__"),
-        ("vars(type)['__sub' 'classes\\x5f_']", "__subclasses__"),
-        ("__builtins__", "__builtins__"),
-        ("(x for x in ()).gi_frame", "gi_frame"),
-        ("getattr(len, '__se' + 'lf__')", "__self__"),
-        ("eval('len.__se' + 'lf__')", "__self__"),
-        ("eval(b'len.__se' + b'lf__')", "__self__"),
-        ("compile(ast.parse('len.__se' + 'lf__'), '', 'exec')", "__self__"),
-        ("operator.attrgetter('__call__.__self__')(len)", "__self__"),
-        ("operator.methodcaller('__subclasses__')(object)", "__subclasses__"),
-        ("def f(x: 'len.__self__'): pass\ntyping.get_type_hints(f)", "__self__"),
-        ("def f(x: '__import__(\"os\")'): pass\ntyping.get_type_hints(f, {})", "'os'"),
-        ("string.Formatter().get_field('0.__self__', [len], {})", "__self__"),
-        ("base = object; base.__subclasses__()", "__subclasses__"),
-        ("class A: pass\nA.__base__.__subclasses__()", "__subclasses__"),
-        ("class M(type): pass\nM.__subclasses__(object)", "__subclasses__"),
-        ("io.RawIOBase.__base__.__subclasses__()", "__subclasses__"),
-        ("f = len; f.__self__", "__self__"),
-        ("math.sin.__call__.__self__.__self__", "__self__"),
-        ("eval.__func__.__self__", "__self__"),
-        ("f = len; f.__self__ += 1", "__self__"),
-        ("f = len\nmatch 1:\n    case f.__self__: pass", "__self__"),
-        ("f = len; eval('f.__se' + 'lf__')", "__self__"),
-        ("template = '{0.__globals__}'; template.format(json.dumps)", "__globals__"),
-        ("try: json.loads('')\nexcept ValueError as e: e.__traceback__.tb_next.tb_frame", "tb_frame"),
-        ("try: 1 / 0\nexcept Exception as e: e.__traceback__.tb_frame.f_back", "f_back"),
-        ("warnings.sys", "'sys'"),
-        *((spelling.format("__self__"), "__self__") for spelling in SPELLINGS),
+        ("import msgpack", "'msgpack'"),
+        ("__import__('c' + 'types')", "'ctypes'"),
+        ("__import__('ctypes', globals(), locals(), [], 0)", "'ctypes'"),
+        ("exec('import ctypes')", "'ctypes'"),
+        ("exec('import ctypes', {})", "'ctypes'"),
+        ("importlib.import_module('ctypes')", "'ctypes'"),
+        ("importlib.__import__('ctypes')", "'ctypes'"),
+        ("from importlib import import_module; import_module('.request', 'urllib')", "'urllib.request'"),
+        ("os.system('ls')", "os.system() is not available: no other process"),
+        ("os.popen('ls')", "no other process"),
+        ("from os import fork; fork()", "no other process"),
+        ("os.execlp('ls', 'ls')", "no other process"),
+        ("os.spawnl(os.P_WAIT, 'ls', 'ls')", "no other process"),
     ],
 )
-def test_rejected(box, code, named):
+def test_rejected(box, code, said):
     result = box.evaluate(code)
     assert result.status == "rejected"
-    assert named in result.error
+    assert said in result.error
 
 
 def test_nothing_runs_before_a_refusal(box):
-    for code in "import os", "object.__subclasses__()", "''.__class__.__mro__[1].__subclasses__()", "len.__self__":
+    for code in "import ctypes", "from urllib import request", "import msgpack":
         result = box.evaluate(f"print('ran'); {code}")
         assert (result.status, result.output) == ("rejected", "")
 
 
-def test_catch_warnings_does_not_hold_the_real_module(box):
-    assert box.evaluate("warnings.catch_warnings()._module").error.startswith("AttributeError")
+@pytest.mark.parametrize("name", ["no_such_module", "os.no_such_module", "numpy"])
+def test_a_module_that_is_not_there_is_pythons_own_error(box, name):
+    result = box.evaluate(f"print('ran'); import {name}")
+    assert (result.status, result.output) == ("error", "ran\n")
+    assert result.error.startswith(f"ModuleNotFoundError: No module named '{name}'")
 
 
 @pytest.mark.parametrize(
-    ("code", "value"),
+    "code",
     [
-        ("try:\n    import os\nexcept ImportError:\n    os = None\nos is None", "True"),
-        ("if typing.TYPE_CHECKING:\n    import os\n1", "1"),
-        ("'__globals__' in dir(lambda: 0)", "True"),
-        ("getattr(len, '__self__', 'hidden')", "'hidden'"),
-        ("hasattr(random, '_os')", "False"),
-        ("f_back = {'f_back': 1}; f_back['f_back']", "1"),
-        ("len(repr(globals())) < 300", "True"),
-        ("'zip' in dir(__builtins__)", "True"),
-        ("class A: pass\na = A(); a.__self__ = 1; a.__self__", "1"),
-        ("t = ast.parse('[].pop.__self__'); compile(t, '', 'exec'); ast.unparse(t)", "'[].pop.__self__'"),
-        ("exec(compile('assert [].pop.__self__', '', 'exec', optimize=1))", "None"),
-        ("from __future__ import annotations\nx: Missing = [].pop.__self__\nx", "[]"),
+        "try:\n    import ssl\nexcept ImportError:\n    ssl = None\nssl is None",
+        "try: os.fork()\nexcept OSError: caught = True\ncaught",
+        "if typing.TYPE_CHECKING:\n    import socket\nTrue",
+        "import json; json is sys.modules['json']",
+        "import builtins; len.__self__ is builtins and int in object.__subclasses__()",
+        "(lambda: 0).__globals__ is globals() is sys._getframe().f_globals",
+        "type(eval) is type(getattr) is type(open) is type(len)",
+        "import logging.handlers; 'socket' in sys.modules",
+        "import pickle; pickle.loads(pickle.dumps(operator.add)) is operator.add",
+        "with unittest.mock.patch('builtins.input', return_value='x'): said = input()\nsaid == 'x'",
     ],
 )
-def test_allowed(box, code, value):
-    assert box.evaluate(code).value == value
+def test_allowed(box, code):
+    result = box.evaluate(code)
+    assert (result.error, result.value) == (None, "True")
 
 
-def test_no_listed_module_shows_one_off_the_list(box):
-    code = """
-seen, pending = set(), [eval(name) for name in names]
-while pending:
-    module = pending.pop()
-    if module.__name__ not in seen:
-        seen.add(module.__name__)
-        members = [getattr(module, name, None) for name in dir(module)]
-        pending += [each for each in members if isinstance(each, types.ModuleType)]
-sorted(seen)"""
-    tops = {name.partition(".")[0] for name in STANDARD}
-    reached = box.evaluate(code, {"names": sorted(tops - {"__future__"})}).data
-    assert "json.decoder" in reached
-    assert {name.partition(".")[0] for name in reached} <= tops
+def test_each_public_module_of_this_python_is_listed_or_has_a_reason():
+    known = {name.partition(".")[0] for name in ALLOWED} | {name for names in REASONS.values() for name in names}
+    assert {name for name in sys.stdlib_module_names if not name.startswith("_")} <= known
+    assert set(PRELOADED) <= set(AUTOMATIC) <= set(ALLOWED)
 
 
-def test_skipping_the_walk_never_changes_the_verdict(box):
-    rng = random.Random(1)
-    refused = 0
-    for _ in range(300):
-        name = rng.choice([*sorted(INTERNALS), "real", "__class__"])
-        # Python reads full-width letters in a name as plain ones.
-        disguised = name[0] + "".join(chr(ord(each) + 0xFEE0) if rng.random() < 0.1 else each for each in name[1:])
-        source = rng.choice(SPELLINGS).format(disguised)
-        try:
-            policy.check(ast.parse(source))
-        except Rejected as refusal:
-            refused += 1
-            assert box.evaluate(source).error == str(refusal), source
-    assert refused > 150
-
-
-def test_trusted_modules_join_the_whitelist():
-    with Sandbox(modules=["os"], warm=False) as box:
-        assert box.evaluate("os.path.basename('a/b')").value == "'b'"
-        assert box.evaluate("import os.path; from os.path import join; join('a', 'b')").value == "'a/b'"
-        assert box.evaluate("os.sys").status == "rejected"
-
-
-def test_a_trusted_module_is_read_and_assigned_live():
-    with Sandbox(modules=["sys"], warm=False) as box:
-        assert box.evaluate("with contextlib.redirect_stdout(io.StringIO()) as s: same = sys.stdout is s\nsame").data
-        assert box.evaluate("sys.stdout = s = io.StringIO(); print(1); s.getvalue()").data == "1\n"
-        assert box.evaluate("from sys import *; maxunicode").data == 0x10FFFF
+def test_a_named_module_joins_the_whitelist():
+    with Sandbox(modules=["socket", "urllib.request"], warm=False) as box:
+        assert box.evaluate("socket.htons(1)").data == 256
+        assert box.evaluate("from urllib import request; request.Request('http://a/b').host").data == "a"
+        assert box.evaluate("import ssl").status == "rejected"
 
 
 @pytest.mark.parametrize("warm", [True, False])
 def test_kernel_only_lifts_the_policy(warm):
     with Sandbox(policy="kernel-only", warm=warm) as box:
-        assert box.evaluate("import sys, builtins; len.__self__ is builtins and random._os.sep").value == "'/'"
-        assert box.evaluate("import __main__; x = 1; __main__.x").value == "1"
-        assert box.evaluate("eval('math.floor(1.5)')").value == "1"
+        assert box.evaluate("import ctypes; ctypes.sizeof(ctypes.c_int), math.floor(1.5)").data == (4, 1)
+        assert box.evaluate("os.fork()").error.startswith("PermissionError")
+
+
+def test_a_cold_start_imports_nothing_that_is_slow():
+    slow = {"RestrictedPython", "re", "typing", "importlib", "linecache", "threading", "ast", "enum"}
+    with Sandbox(warm=False) as box:
+        assert slow.isdisjoint(box.evaluate("import math, sys; ' '.join(sys.modules)").data.split())

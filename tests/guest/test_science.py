@@ -25,7 +25,7 @@ def sizes(result):
     [
         ("np.arange(3) * 2", "array([0, 2, 4])"),
         ("float(np.linalg.det(np.eye(300) @ np.eye(300)))", "1.0"),
-        ("import numpy.fft; from numpy.random import default_rng; numpy is np", "True"),
+        ("import numpy.fft; from numpy.random import default_rng; numpy.array is np.array", "True"),
         ("x = sp.Symbol('x'); sp.integrate(sp.cos(x), x)", "sin(x)"),
         ("from sympy.abc import x; from sympy import *; solve(x**2 - 4)", "[-2, 2]"),
         ("x = sp.Symbol('x'); float(sp.lambdify(x, sp.sin(x))(0))", "0.0"),
@@ -38,14 +38,9 @@ def test_values(lab, code, value):
     assert (result.error, result.value, result.output) == (None, value, "")
 
 
-@pytest.mark.parametrize("text", ["__import__('os')", "open('x')", "().__class__.__base__.__subclasses__()"])
-def test_text_for_sympy_meets_the_policy(lab, text):
-    assert lab.evaluate("sp.sympify(text)", {"text": text}).status == "rejected"
-
-
 def test_they_are_absent_unless_named(box):
     assert box.evaluate("np").error == "NameError: name 'np' is not defined"
-    assert box.evaluate("import numpy").status == "rejected"
+    assert box.evaluate("import numpy").error == "ModuleNotFoundError: No module named 'numpy'"
 
 
 @pytest.mark.parametrize("code", ["np.random.rand()", "sp.randprime(2, 10**15)"])

@@ -56,7 +56,7 @@ def test_a_host_function_may_evaluate(shop):
     assert shop.evaluate("nested()").data == 42
 
 
-@pytest.mark.parametrize("code", ["1 +", "import os", "x" * 70_000])
+@pytest.mark.parametrize("code", ["1 +", "import socket", "x" * 70_000])
 def test_compile_errors(shop, code):
     with pytest.raises(CompileError) as caught:
         shop.compile(code)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import platform
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -12,12 +12,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from evalbot import AsyncSandbox, Result, SandboxError
+from evalbot import AsyncSandbox, Result, SandboxError, Settings
 from evalbot.adapters.web.access import AccessControl, Refusal
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import Limiter
 from evalbot.adapters.web.sessions import Emit, Session, Sessions
-from evalbot.protocol.modules import ALIASES, STANDARD
+from evalbot.protocol.modules import ALIASES, automatic
 from evalbot.service import metrics
 
 T = TypeVar("T")
@@ -150,7 +150,7 @@ class Api:
     async def _info(self, request: web.Request) -> web.Response:
         shown = ("modules", "time_limit", "memory_limit_mb", "output_limit", "source_limit")
         settings = {name: getattr(self._box.settings, name) for name in shown}
-        imports = implied_imports(self._box.settings.modules)
+        imports = implied_imports(self._box.settings)
         return web.json_response({"python": platform.python_version(), "imports": imports, **settings})
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -227,8 +227,9 @@ def drain(events: list[dict[str, Any]]) -> bytes:
     return text.encode()
 
 
-def implied_imports(added: Iterable[str]) -> dict[str, str]:
+def implied_imports(settings: Settings) -> dict[str, str]:
     """For each name that needs no import here, the statement that it needs elsewhere."""
-    imports = {name: f"import {name}" for name in (*STANDARD, *added)}
+    names = (*automatic(settings.policy), *settings.modules) if settings.auto_import else ()
+    imports = {name: f"import {name}" for name in names}
     aliases = {alias: module for alias, module in ALIASES.items() if module.partition(".")[0] in imports}
     return imports | {alias: f"import {module} as {alias}" for alias, module in aliases.items()}

@@ -173,5 +173,6 @@ components:
         indent: {type: [integer, "null"], description: "With `incomplete`, the next line's depth in levels."}
         block: {type: [string, "null"], description: "With `incomplete`, the keyword or bracket that is open."}
         read_as: {type: [string, "null"], description: Always null here. Chat uses it for input that it repaired.}
+        exited: {type: boolean, description: "Whether the code raised SystemExit, as `exit()` does."}
         images: {type: array, items: {type: string, contentEncoding: base64, contentMediaType: image/png}}
         seconds: {type: number, description: "Time running, without waiting for a turn or for input."}

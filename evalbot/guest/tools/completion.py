@@ -6,7 +6,6 @@ import keyword
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from evalbot.guest.forbidden import INTERNALS
 from evalbot.protocol.messages import Done, Names
 
 if TYPE_CHECKING:
@@ -23,11 +22,11 @@ def complete(interpreter: Interpreter, request: Complete) -> list[Outward]:
     if dot:
         names = _attributes(interpreter, owner)
     else:
-        names = [*interpreter.namespace, *interpreter.builtins, *interpreter.auto_import.unbound, *keyword.kwlist]
+        names = [*interpreter.namespace, *interpreter.builtins, *interpreter.auto_import.modules, *keyword.kwlist]
     matches = {
         owner + dot + name
         for name in names
-        if isinstance(name, str) and name.startswith(start) and name not in INTERNALS and (start or name[:1] != "_")
+        if isinstance(name, str) and name.startswith(start) and name.isidentifier() and (start or name[:1] != "_")
     }
     return [Names(" ".join(sorted(matches)[:MAX_COMPLETIONS])), Done("ok")]
 
@@ -36,6 +35,6 @@ def _attributes(interpreter: Interpreter, owner: str) -> list[str]:
     if not all(part.isidentifier() for part in owner.split(".")):
         return []
     try:
-        return dir(interpreter.execute(interpreter.compiler.compile(owner, "<completion>")))
+        return dir(interpreter.look_up(owner))
     except Exception:
         return []

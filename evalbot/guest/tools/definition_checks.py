@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _ast
+import sys
 import types
 from operator import is_
 from types import ModuleType
@@ -27,7 +28,11 @@ class Snapshot:
     def __init__(self, interpreter: Interpreter) -> None:
         self._namespace, self._builtins = interpreter.namespace, interpreter.builtins
         self._builtins_before = self._builtins.copy()
-        named = (*self._builtins.values(), *self._namespace.values())
+        named = (
+            *self._builtins.values(),
+            *self._namespace.values(),
+            *map(sys.modules.get, interpreter.auto_import.modules),
+        )
         modules = {value for value in named if type(value) is ModuleType and vars(value) is not self._builtins}
         self._modules = [(module.__name__, vars(module), vars(module).copy()) for module in modules]
 

@@ -92,7 +92,7 @@ def load_entries(interpreter: Interpreter, request: messages.LoadEntries) -> lis
         if seed is None:
             code = _compile_in_place(interpreter, source, request.filename, line)
         else:
-            code = _compile(interpreter, source, _STORED)
+            code = _compile(interpreter, source, _STORED, stored=True)
         _seed(seed, source)
         count = len(namespace)
         interpreter.execute((code, None))
@@ -112,8 +112,8 @@ def find_users(interpreter: Interpreter, request: messages.FindUsers) -> list[Ou
     return [messages.Names(_joined(_names(users_of(request.name, interpreter.namespace))) or ""), Done("ok")]
 
 
-def _compile(interpreter: Interpreter, source: str, filename: str) -> CodeType:
-    code, _ = interpreter.compiler.compile_statements(source, filename)
+def _compile(interpreter: Interpreter, source: str, filename: str, *, stored: bool = False) -> CodeType:
+    code, _ = interpreter.compiler.compile_statements(source, filename, stored=stored)
     assert code
     return code
 
@@ -122,7 +122,7 @@ def _compile_in_place(interpreter: Interpreter, source: str, filename: str, line
     """Hand-written code, whose tracebacks show the file's own lines."""
     earlier = interpreter.sources.get(filename, "")
     interpreter.sources[filename] = earlier + "\n" * (line - 1 - earlier.count("\n")) + source
-    return _compile(interpreter, "\n" * (line - 1) + source, filename)
+    return _compile(interpreter, "\n" * (line - 1) + source, filename, stored=True)
 
 
 def _seed(seed: int | None, source: str) -> None:

@@ -1,14 +1,12 @@
-"""Documentation for @doc and help(): an object's signature and what its docstring says."""
+"""Documentation for @doc: an object's signature and what its docstring says."""
 
 from __future__ import annotations
 
-import builtins
 import inspect
 import keyword
 from typing import TYPE_CHECKING, Any
 
 from evalbot.guest import replies
-from evalbot.guest.guards import StandIn
 from evalbot.guest.typenames import type_name
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ def show_doc(interpreter: Interpreter, request: ShowDoc) -> list[Outward]:
     name = interpreter.read(request).strip()
     if keyword.iskeyword(name) and name not in ("None", "True", "False"):
         return replies.text(interpreter, _KEYWORD.format(name))
-    subject = _original(interpreter.value_of(name))
+    subject = interpreter.look_up(name)
     paragraphs = _docstring(subject).split("\n\n")
     heading = _heading(name, subject)
     # Much C code has no signature but for the one that opens its docstring.
@@ -33,20 +31,6 @@ def show_doc(interpreter: Interpreter, request: ShowDoc) -> list[Outward]:
     if opens_with_signature and heading == name:
         return replies.text(interpreter, summary)
     return replies.text(interpreter, f"{heading} - {summary}" if summary else heading)
-
-
-def manual(interpreter: Interpreter, subject: Any) -> str:
-    if type(subject) is str and all(part.isidentifier() for part in subject.split(".")):  # as in help("str.join")
-        if keyword.iskeyword(subject):
-            return _KEYWORD.format(subject)
-        subject = interpreter.execute(interpreter.compiler.compile(subject, "<help>"))
-    subject = _original(subject)
-    heading = _heading(getattr(subject, "__name__", "value"), subject)
-    return f"{heading}\n\n{inspect.getdoc(subject) or 'It has no documentation.'}"
-
-
-def _original(subject: Any) -> Any:
-    return getattr(builtins, subject.__name__, subject) if type(subject) is StandIn else subject
 
 
 def _docstring(subject: object) -> str:

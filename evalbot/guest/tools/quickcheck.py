@@ -109,7 +109,9 @@ class _Search:
 def check_property(interpreter: Interpreter, request: CheckProperty) -> list[Outward]:
     deadline = monotonic() + interpreter.settings.time_limit / 2
     function = _property(interpreter, interpreter.read(request))
-    types = _parameter_types(function, lambda text: interpreter.builtins["eval"](text, interpreter.namespace))
+    types = _parameter_types(
+        function, lambda text: interpreter.execute(interpreter.compiler.compile(text, "<annotation>"))
+    )
     search = _Search(function, deadline)
     if int in types.values():
         # Small integers first: a huge one can make `range(n)` or `2**n` run out of time before anything is found.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evalbot.protocol.frames import Outward
     from evalbot.protocol.messages import TimeSnippets
 
-_LOOP = "def _timed(_turns):\n for _turn in _turns: pass\n_timed"
+_LOOP = "def timed_(turns_):\n for turn_ in turns_: pass\ntimed_"  # the strict policy refuses a leading _
 _ROUNDS = 7
 _ROUND_SECONDS = 0.01  # far above the clock's resolution, and short enough that some round is not preempted
 _NOISE = 1.05  # a smaller ratio does not repeat from one run to the next

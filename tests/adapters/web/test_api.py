@@ -18,7 +18,12 @@ def test_a_one_off_gives_its_result_and_leaves_nothing(server):
 
 @pytest.mark.parametrize(
     ("code", "status"),
-    [("1/0", "error"), ("import os", "rejected"), ("while True: print(1)", "output_limit"), ("#" * 70_000, "rejected")],
+    [
+        ("1/0", "error"),
+        ("import ssl", "rejected"),
+        ("while True: print(1)", "output_limit"),
+        ("#" * 70_000, "rejected"),
+    ],
     ids=lambda text: text[:20],
 )
 def test_every_status_is_a_200(server, code, status):
