@@ -1,112 +1,163 @@
 """From a fresh interpreter to a confined base state.
 
     supervisor    the caller's process; holds the other end of descriptor 3
-      keeper      this process: builds the namespaces, runs no user code, and ends the rest when the supervisor goes
+      keeper      this process: builds the namespaces and scratch folders, and ends the rest when the supervisor goes
         base      behind every wall; loads the interpreter, then forks on order (fork_loop.py)
 
-Confinement is the ordered list in `start`. Namespaces or Landlock may be missing, but not both.
+Confinement is the ordered lists in `start` and `run_base`. Namespaces or Landlock may be missing, but not both.
 Any other failure aborts.
 """
 
 from __future__ import annotations
 
 import _signal
+import _socket
 import gc
 import os
 import resource
 import select
 
-from evalbot.confine import (
-    empty_root,
-    fork_loop,
-    guest_rules,
-    hosts,
-    landlock,
-    libc,
-    libraries,
-    privileges,
-    processes,
-    seccomp,
-)
-from evalbot.protocol.frames import Link
-from evalbot.protocol.messages import BadSettings, Ready, Start, Unfit
+from evalbot.confine import fork_loop, guest_rules, hosts, landlock, libc, privileges, processes, seccomp
+from evalbot.confine.empty_root import EmptyRoot
+from evalbot.confine.libraries import View, is_public
+from evalbot.protocol import frames, messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
+
+    from evalbot.protocol.messages import Start
 
 _SOCKET = 3
 _BLOCK_BYTES = 4 << 20
 _LOADING_BYTES = 2 << 30  # room for the prelude and the modules that the application named
+_THREAD_STACK_BYTES = 2 << 20  # counts towards the memory limit, and holds Python's usual depth of recursion
 
 
-def main(view: libraries.View) -> NoReturn:
-    link = Link(_SOCKET)
+class Host:
+    """What this host allows. Each `without` is None, or the reason and the remedy."""
+
+    def __init__(self, refused_step: str | None, has_listener: bool) -> None:
+        self.without_namespaces = refused_step and hosts.without_namespaces(refused_step)
+        self.without_landlock = landlock.problem()
+        self.has_listener = has_listener
+        if self.without_namespaces and self.without_landlock:
+            both = f"But {self.without_landlock}. And {self.without_namespaces}"
+            raise OSError(f"hiding files needs Landlock or namespaces. {both}")
+
+
+def main(view: View) -> NoReturn:
+    link = frames.Link(_SOCKET)
     try:
-        start(link, view.shown)
+        start(link, view)
     except Exception as error:
-        link.send(Unfit(hosts.explain(error) if isinstance(error, OSError) else repr(error)))
+        link.send(messages.Unfit(hosts.explain(error) if isinstance(error, OSError) else repr(error)))
     finally:
         os._exit(1)
 
 
-def start(link: Link, readable: list[str]) -> None:
+def start(link: frames.Link, view: View) -> None:
     if reason := hosts.unsupported():
         raise OSError(reason)
     libc.close_range(_SOCKET + 1)
-    supervisor = processes.open_pidfd(os.getppid())
     os.chdir("/")
+    os.umask(0o022)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
-    namespace_trial = empty_root.start_trial(readable)
-    from evalbot.guest.server import Server  # during the trial, and while its bytecode can still be written
+    trial = start_trial(view)
+    import evalbot.guest.server  # noqa: F401 (during the trial, and while its bytecode can still be written)
 
+    supervisor = processes.open_pidfd(os.getppid())
+    _, (control,) = frames.receive_with_descriptors(link.socket, 1)
     settings: Start = link.receive()
-    base_filter = seccomp.Filter(guest_rules.REFUSE, guest_rules.BASE)
-    child_walls = fork_loop.ChildWalls(settings.cpu_limit)
+    host = trial()
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
-    refusal = namespace_trial()
-    no_namespaces, no_landlock = refusal and hosts.without_namespaces(refusal), landlock.problem()
-    if no_namespaces and no_landlock:
-        raise OSError(f"hiding files needs Landlock or namespaces. But {no_landlock}. And {no_namespaces}")
-    all_processes = os.open("/proc", os.O_PATH) if no_namespaces else empty_root.enter(readable)
-    leave_root(readable)
-    privileges.drop()
+    may_be_nobody = all(map(is_public, view.shown))
+    root = None if host.without_namespaces else EmptyRoot(view)
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     if base := os.fork():
-        keep(base, supervisor, not no_namespaces)
+        keep(base, supervisor, _socket.socket(fileno=control), root, settings)
+    own_size = os.open("self/statm", os.O_RDONLY, dir_fd=root.proc if root else os.open("/proc", os.O_PATH))
+    os.dup2(own_size, _SOCKET + 1)
+    libc.close_range(_SOCKET + 2)
+    run_base(link, settings, view, host, may_be_nobody, own_size=_SOCKET + 1)
+
+
+def start_trial(view: View) -> Callable[[], Host]:
+    """Try namespaces and a listener in a throw-away fork. The function returned waits for the outcome.
+
+    There is no way back from a half-built namespace: Ubuntu grants one, and then confines whoever is in it.
+    """
+    reading, writing = os.pipe()
+    if os.fork() == 0:
+        try:
+            try:
+                root = EmptyRoot(view)
+                os.open("self/statm", os.O_RDONLY, dir_fd=root.proc)
+                root.make_scratch(1)
+                step = ""
+            except OSError as error:
+                step = str(error.strerror)
+            os.write(writing, f"{int(seccomp.can_listen())}{step}".encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+
+    def outcome() -> Host:
+        report = os.read(reading, 4096).decode() or "1the attempt was killed"
+        os.close(reading)
+        return Host(report[1:] or None, report[0] == "1")
+
+    return outcome
+
+
+def run_base(link: frames.Link, settings: Start, view: View, host: Host, may_be_nobody: bool, own_size: int) -> None:
+    from evalbot.guest.server import Server
+
+    has_root = not host.without_namespaces
+    scratch = messages.MOUNTED if has_root and settings.scratch_limit else messages.NO_SCRATCH
+    rules = guest_rules.base(wide=settings.policy != "strict", threads=settings.max_threads > 0, scratch=bool(scratch))
+    base_filter = seccomp.Filter(guest_rules.REFUSE, rules)
+    child_walls = fork_loop.ChildWalls(settings, host.has_listener, [] if has_root else guest_rules.NO_PATHS)
+    libc.size_threads(_THREAD_STACK_BYTES)
+    os.environ["HOME"] = "/tmp"  # where libraries' caches do not pass for files that the code made
+
+    if may_be_nobody:
+        leave_root()
+    privileges.drop(keeping=privileges.CAP_SYS_CHROOT if scratch == messages.MOUNTED else None)
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
-    own_size = os.open("self/statm", os.O_RDONLY, dir_fd=all_processes)
-    os.close(all_processes)
-    os.close(supervisor)
-    if not no_landlock:
-        landlock.allow_only_reading(readable)
+    if not host.without_landlock:
+        # In the empty root, all but the scratch folders are read-only mounts.
+        landlock.allow_only(reading=["/"] if has_root else view.shown, writing=["/"] if scratch else [])
     base_filter.load()
     check_walls()
 
-    room_to_load = processes.address_space(own_size) + _LOADING_BYTES + settings.memory_limit
-    privileges.limit(resource.RLIMIT_AS, room_to_load)
+    privileges.limit(resource.RLIMIT_AS, processes.address_space(own_size) + _LOADING_BYTES + settings.memory_limit)
     try:
-        server = Server(settings, link)
+        server = Server(settings, link, can_import_later=has_root)
     except ValueError as error:
-        link.send(BadSettings(str(error)))
+        link.send(messages.BadSettings(str(error)))
         return
     gc.freeze()  # a collection in a child would otherwise copy every page that it inherited
     size = processes.address_space(own_size)
     os.close(own_size)
-    if any(map(is_open, range(_SOCKET + 1, 64))):
-        link.send(BadSettings("the prelude or a module left a file or socket open, which every evaluation would share"))
+    if any(map(is_open, range(_SOCKET + 1, messages.MAX_DESCRIPTORS + 1))):
+        reason = "the prelude or a module left a file or socket open, which every evaluation would share"
+        link.send(messages.BadSettings(reason))
         return
     size -= reserved_memory(size, settings.memory_limit)
     privileges.limit(resource.RLIMIT_AS, size + settings.memory_limit)
-    link.send(Ready(no_namespaces, no_landlock, size))
-    fork_loop.run(link.socket, child_walls, server.serve, with_hooks=bool(settings.modules))
+    link.send(messages.Ready(host.without_namespaces, host.without_landlock, host.has_listener, scratch, size))
+    fork_loop.run(link.socket, child_walls, server.serve, with_hooks=bool(settings.modules or settings.prelude))
 
 
 def check_walls() -> None:
     """A kernel, or something in its place, may accept a wall and not enforce it."""
-    for wall, breach in ("seccomp", os.pipe), ("the wall round files", lambda: open("/proc/self/status", "rb")):  # noqa: SIM115
+    for wall, breach in ("seccomp", _socket.socket), ("the wall round files", lambda: open("/proc/self/status", "rb")):  # noqa: SIM115
         try:
             breach()
         except (PermissionError, FileNotFoundError):
@@ -140,28 +191,45 @@ def is_open(descriptor: int) -> bool:
     return True
 
 
-def leave_root(readable: list[str]) -> None:
-    """Become nobody, if nobody can read the libraries and the supervisor could still kill it."""
-    able = privileges.held(privileges.CAP_SETUID, privileges.CAP_SETGID, privileges.CAP_KILL)
-    if os.getuid() == 0 and able and all(map(libraries.is_public, readable)):
+def leave_root() -> None:
+    """Become nobody, if the keeper and the supervisor could still kill it."""
+    if os.getuid() == 0 and privileges.held(privileges.CAP_SETUID, privileges.CAP_SETGID, privileges.CAP_KILL):
         try:
+            libc.prctl(libc.PR_SET_KEEPCAPS, 1)
             privileges.become(privileges.NOBODY, privileges.NOBODY)
         except OSError:
             pass  # a container that maps no such id; the capabilities go all the same
 
 
-def keep(base: int, supervisor: int, has_pid_namespace: bool) -> NoReturn:
-    """Wait until the supervisor hangs up or dies, or the base state dies. Then leave no process."""
+def keep(base: int, supervisor: int, control: _socket.socket, root: EmptyRoot | None, settings: Start) -> NoReturn:
+    """Serve the supervisor until it hangs up or dies, or the base state dies. Then leave no process."""
     try:
         base_process = processes.open_pidfd(base)
         events = select.poll()
         events.register(_SOCKET, 0)
-        events.register(supervisor, select.POLLIN)
-        events.register(base_process, select.POLLIN)
-        events.poll()
+        for descriptor in supervisor, base_process, control.fileno():
+            events.register(descriptor, select.POLLIN)
+        while events.poll() == [(control.fileno(), select.POLLIN)] and root:
+            serve_scratch(control, root, settings)
         processes.send(base_process)  # the first process of a namespace takes the others with it
-        if not has_pid_namespace:
+        if not root:
             processes.kill_members(session=os.getpid())
         os.wait()  # with SIGCHLD ignored, this raises once no child is left
     finally:
         os._exit(0)
+
+
+def serve_scratch(control: _socket.socket, root: EmptyRoot, settings: Start) -> None:
+    packet, descriptors = frames.receive_with_descriptors(control, 4096)
+    made, reply = [], messages.ScratchDone()
+    try:
+        match frames.unpack_inward(packet[frames.HEADER_BYTES :]):
+            case messages.MakeScratch():
+                made = root.make_scratch(settings.scratch_limit)
+            case messages.SealScratch():
+                root.seal_scratch(*descriptors)
+    except OSError as error:
+        reply.error = error.strerror
+    frames.send_with_descriptors(control, reply.pack(), made)
+    for descriptor in descriptors + made:
+        os.close(descriptor)

@@ -11,6 +11,8 @@ _ASK_VERSION = 1
 _PATH_BENEATH = 1
 _READ_FILE, _READ_DIR = 1 << 2, 1 << 3
 _REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
+_READ_AND_WRITE = 0b111_0001_1011_1110  # not executing, nor making devices, sockets or FIFOs
+_OF_FILES = 0b100_0000_0000_0110  # reading, writing and truncating
 _ABSTRACT_SOCKETS = 1
 _FILE_RIGHTS_BY_VERSION = (0, 13, 14, 15, 15, 16)
 
@@ -36,10 +38,14 @@ def _ask_version() -> int:
     return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
 
 
-def allow_only_reading(paths: list[str]) -> None:
-    """Refuse every use of files that this kernel can refuse, but for reading beneath `paths`."""
-    rights = _FILE_RIGHTS_BY_VERSION[min(version(), len(_FILE_RIGHTS_BY_VERSION) - 1)]
-    _restrict((1 << rights) - 1, {path: _READ_FILE | _READ_DIR * os.path.isdir(path) for path in paths})
+def allow_only(reading: list[str], writing: list[str]) -> None:
+    """Refuse every use of files that this kernel can refuse, but for these beneath each path.
+
+    Writing is of files, folders and symbolic links. Nothing may be executed.
+    """
+    known = (1 << _FILE_RIGHTS_BY_VERSION[min(version(), len(_FILE_RIGHTS_BY_VERSION) - 1)]) - 1
+    grants = dict.fromkeys(reading, _READ_FILE | _READ_DIR) | dict.fromkeys(writing, _READ_AND_WRITE & known)
+    _restrict(known, {path: rights if os.path.isdir(path) else rights & _OF_FILES for path, rights in grants.items()})
 
 
 def can_scope_sockets() -> bool:

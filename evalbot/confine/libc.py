@@ -6,9 +6,11 @@ import os
 _libc = ctypes.CDLL(None, use_errno=True)
 
 PR_SET_PDEATHSIG = 1
+PR_SET_KEEPCAPS = 8
 PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+_M_ARENA_MAX = -8
 
 
 class Call:
@@ -39,6 +41,16 @@ def close_range(first: int, last: int = 2**31 - 1) -> None:
     """In some builds of Python, os.closerange makes a call for each number."""
     if first <= last:
         syscall("close_range", 436, first, last, 0)
+
+
+def size_threads(stack_bytes: int) -> None:
+    """By default each thread takes 8 MB of address space for its stack, and 64 MB for a malloc arena."""
+    attributes = ctypes.create_string_buffer(128)
+    call("pthread_attr_init", attributes)
+    call("pthread_attr_setstacksize", attributes, stack_bytes)
+    call("pthread_setattr_default_np", attributes)
+    if hasattr(_libc, "mallopt"):  # musl has no arenas
+        call("mallopt", _M_ARENA_MAX, 1)
 
 
 def prctl(option: int, value: object) -> int:

@@ -17,6 +17,7 @@ PID = 0x20000000
 NETWORK = 0x40000000
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
+MS_REMOUNT, MS_NOATIME = 1 << 5, 1 << 10
 MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
 
 _MNT_DETACH = 2
@@ -28,6 +29,10 @@ _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
 def unshare(kinds: int) -> None:
     """Enter new namespaces. A new PID namespace holds this process's children, not the process itself."""
     libc.call("unshare", kinds)
+
+
+def enter(mount_namespace: int) -> None:
+    libc.call("setns", mount_namespace, MOUNT)
 
 
 def map_own_ids(uid: int, gid: int, *, inside: int) -> None:
@@ -53,7 +58,10 @@ def make_mounts_private() -> None:
 
 def bind(place: int, target: str) -> None:
     """Show the file or folder that is open as `place` at `target`, which is made if it is missing."""
-    source = f"/proc/self/fd/{place}"
+    bind_path(f"/proc/self/fd/{place}", target)
+
+
+def bind_path(source: str, target: str) -> None:
     if os.path.isdir(source):
         os.makedirs(target, exist_ok=True)
     elif not os.path.exists(target):

@@ -8,20 +8,22 @@ from evalbot.confine import libc
 
 NOBODY = 65534
 
-CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_ADMIN = 5, 6, 7, 21
+CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT, CAP_SYS_ADMIN = 5, 6, 7, 18, 21
 
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
-def _exchange_capabilities(function: str) -> int:
-    sets = (ctypes.c_uint32 * 6)()  # effective, permitted and inheritable, each in two halves
-    libc.call(function, (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), sets)
-    return int(sets[0])
+def _header() -> object:
+    return (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+
+
+_Sets = ctypes.c_uint32 * 6  # effective, permitted and inheritable, each in two halves
+drop_capabilities = libc.Call("capset", _header(), _Sets())
 
 
 def held(*capabilities: int) -> bool:
-    effective = _exchange_capabilities("capget")
-    return all(effective >> capability & 1 for capability in capabilities)
+    libc.call("capget", _header(), sets := _Sets())
+    return all(sets[0] >> capability & 1 for capability in capabilities)
 
 
 def become(uid: int, gid: int) -> None:
@@ -30,10 +32,11 @@ def become(uid: int, gid: int) -> None:
     os.setresuid(uid, uid, uid)
 
 
-def drop() -> None:
-    """Give up every capability, and the means to gain any by running a program."""
+def drop(keeping: int | None = None) -> None:
+    """Give up every other capability, and the means to gain any by running a program."""
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    _exchange_capabilities("capset")
+    kept = 0 if keeping is None else 1 << keeping
+    libc.call("capset", _header(), _Sets(kept, kept))
 
 
 def limit(which: int, value: int) -> None:

@@ -84,3 +84,24 @@ def kill_members(session: int, group: int | None = None, sparing: set[int] | Non
         for pid in found:
             signal_member(pid, session)
         killed |= found
+
+
+def status(pid: int, file: str = "status") -> dict[str, str]:
+    """The `name: value` lines of a file in /proc/PID. Empty if the process has gone."""
+    try:
+        with open(f"/proc/{pid}/{file}", "rb", buffering=0) as lines:
+            pairs = [line.partition(":") for line in lines.read().decode(errors="replace").split("\n")]
+    except (FileNotFoundError, ProcessLookupError):
+        return {}
+    return {name: value.strip() for name, _, value in pairs}
+
+
+def memory(pid: int, *, shared_only: bool = False) -> int:
+    """The bytes of its own pages and page tables, and its share of the pages that it has in common with others."""
+    try:
+        sizes = status(pid) | status(pid, "smaps_rollup")
+        counted = {"Pss_Anon": 1, "Private_Dirty": -1} if shared_only else {"Pss_Anon": 1, "SwapPss": 1, "VmPTE": 1}
+    except PermissionError:  # root in a container may not look closer, so shared pages count in full
+        sizes = status(pid)
+        counted = {} if shared_only else {"RssAnon": 1, "VmSwap": 1, "VmPTE": 1}
+    return max(0, sum(int(sizes.get(name, "0").split()[0]) * sign for name, sign in counted.items())) * 1024

@@ -55,8 +55,13 @@ def equals(argument: int, value: int) -> Condition:
     return masked(argument, 0xFFFFFFFF, value)
 
 
+def differs(argument: int, value: int) -> Condition:
+    """In any of the register's bits, so it suits a rule that refuses all but one value."""
+    return Condition(argument, _NOT_EQUAL, value, 0)
+
+
 def not_null(argument: int) -> Condition:
-    return Condition(argument, _NOT_EQUAL, 0, 0)
+    return differs(argument, 0)
 
 
 class Filter:
@@ -88,6 +93,16 @@ class Filter:
         number = library.seccomp_syscall_resolve_name(b"seccomp")
         flags = _NEW_LISTENER if any(rule[0] == ASK_SUPERVISOR for rule in rules) else 0
         self.load = libc.Call("syscall", number, _SET_MODE_FILTER, flags, program, label="seccomp")
+
+
+def can_listen() -> bool:
+    """Uses up this process's one listener, so it is for a throw-away fork."""
+    try:
+        libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+        Filter(ALLOW, [(ASK_SUPERVISOR, "swapon")]).load()
+    except OSError:
+        return False
+    return True
 
 
 def _libseccomp() -> ctypes.CDLL:

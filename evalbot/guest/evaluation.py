@@ -96,12 +96,12 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
         interpreter.session_input = SessionInput(interpreter.link, interpreter.builtins)
     try:
         source = interpreter.read(request)
-        if "\n" in source and (incomplete := _incomplete(source)):
+        if "\n" in source and not request.whole and (incomplete := _incomplete(source)):
             return [incomplete]
         try:
             compiled = interpreter.compile(source, f"<input-{interpreter.lines + 1}>")
         except (SyntaxError, Rejected):
-            if incomplete := _incomplete(source):
+            if not request.whole and (incomplete := _incomplete(source)):
                 return [incomplete]
             raise
         interpreter.lines += 1

@@ -3,6 +3,7 @@
 import _socket
 import _thread
 import os
+import sys
 from _operator import attrgetter
 
 import msgpack
@@ -19,6 +20,7 @@ else:
 MARK = b"\xffev1"  # noise is recognised at once, not taken for a length and waited for
 HEADER_BYTES = len(MARK) + 4
 _MAX_FIELDS = 16
+_DESCRIPTOR_SPACE = _socket.CMSG_SPACE(16)
 
 
 class ProtocolError(Exception):
@@ -110,12 +112,23 @@ def unpack_inward(body: bytes) -> Inward:
     return _INWARD[name](*values)
 
 
+def send_with_descriptors(socket: _socket.socket, data: bytes, descriptors: list[int]) -> None:
+    """For data that is short enough to go whole, or not at all."""
+    rights = b"".join([each.to_bytes(4, sys.byteorder) for each in descriptors])
+    socket.sendmsg([data], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else [], _socket.MSG_NOSIGNAL)
+
+
+def receive_with_descriptors(socket: _socket.socket, size: int) -> tuple[bytes, list[int]]:
+    data, attached, _, _ = socket.recvmsg(size, _DESCRIPTOR_SPACE, _socket.MSG_CMSG_CLOEXEC)
+    return data, memoryview(attached[0][2]).cast("i").tolist() if attached else []
+
+
 class Link:
     """A jailed process's end of its socket. It blocks, and the process ends when the supervisor hangs up."""
 
     def __init__(self, descriptor: int) -> None:
         self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
-        self.lock = _thread.allocate_lock()  # held from a question to its answer, since any thread may ask
+        self.lock = _thread.allocate_lock()  # held from a call to its answer, and by the server between requests
 
     def send(self, *messages: Outward) -> None:
         self.socket.sendall(b"".join(map(Message.pack, messages)))

@@ -14,7 +14,11 @@ class HostError(Exception):
     """Raised by a host function to tell the guest something on purpose. The guest sees only its text."""
 
 
-# Starting a sandbox.
+# Starting a sandbox. Before Start comes one byte, with the keeper's own socket attached.
+
+LONGEST_TIME_LIMIT = 86_400
+MAX_DESCRIPTORS = 60  # each may hold a socket's or a pipe's buffer, which the memory limit does not count
+NO_SCRATCH, MOUNTED = 0, 1
 
 
 class Start(Inward):
@@ -41,6 +45,8 @@ class Start(Inward):
 class Ready(Outward):
     without_namespaces: str | None  # the reason and the remedy
     without_landlock: str | None
+    has_listener: bool
+    scratch: int  # NO_SCRATCH or MOUNTED
     size: int  # of the base state's address space
 
 
@@ -54,22 +60,51 @@ class BadSettings(Outward):
     reason: str
 
 
+# Scratch folders, which the keeper makes. Each of these is one packet on its own socket.
+
+WORKING_FOLDER = "/sandbox"
+MAX_SCRATCH_INODES = 4096
+
+
+class MakeScratch(Inward):
+    """Its reply comes with descriptors of a mount namespace, its root and its working folder."""
+
+
+class SealScratch(Inward):
+    """Comes with the mount namespace whose files are to become read-only."""
+
+
+class ScratchDone(Outward):
+    error: str | None = None
+
+
 # Forking. These are single bytes, since descriptors and credentials are attached to them.
 
-# The order to a parked state has these flags, and comes with the child's socket and output pipe.
-KEEPABLE = 1  # the child may itself become a state
+# The order to a parked state has these flags, and comes with the child's socket and output pipe. The base state also
+# gets the root of the child's scratch folder.
+KEEPABLE = 1  # the child may fork, with approval
 PROBE = 2  # the child evaluates PROBE_CODE and sends its Done, to show that the state still works
 WARM_UP = 4  # before that, it touches the pages that a request will need
+BECOMES_STATE = 8  # its own children will have to enter other scratch folders
+SCRATCH = 16  # the child waits for one more byte, and then asks the listener for its scratch folder
+RESUME = 32  # the parent is a session's, and goes back to serving requests
+LONG = 64  # the child's time limit is longer than the usual CPU limit
+RESUMED = 128  # never sent: what the fork loop tells a parent that resumes
 # The answer, on the child's socket.
 FORKED = b"+"
-NO_LISTENER = b"-"  # the child could not be made keepable
 FORK_FAILED = b"0"  # from the state itself
+
+
+def cpu_limit(usual: int, order: int) -> int:
+    """A child's RLIMIT_CPU. A session's process runs many lines."""
+    return usual + (LONGEST_TIME_LIMIT if order & LONG else usual if order & KEEPABLE else 0)
+
 
 PROBE_CODE, PROBE_VALUE = "[1, 'a'].count(1) * 100 + 1", "101"
 
 
 class Park(Inward):
-    """The child is being kept: from now on it only forks."""
+    """Orders to fork come next."""
 
 
 # What a child may send while it works on any request.
@@ -153,6 +188,7 @@ class Evaluate(Snippet):
     inputs: bytes | None = None
     stdin: str = ""
     preview_iterators: bool = False  # show an iterator's first items, which consumes them
+    wants_files: bool = False
 
 
 class RunLine(Snippet):
@@ -162,6 +198,8 @@ class RunLine(Snippet):
     wants_data: bool = False
     inputs: bytes | None = None
     stdin: str = ""  # read before the caller is asked for input
+    whole: bool = False  # a cell, which runs or fails as it is
+    wants_files: bool = True
 
 
 class ShowType(Snippet):
@@ -188,6 +226,36 @@ class Complete(Snippet):
     handler, reply = "tools.completion.complete", Names
 
 
+# Files, which go in before a request and come out after it.
+
+MAX_FILES = 1000  # each way
+FILE_PART_BYTES = 1 << 20
+
+
+def is_inner_path(path: object) -> bool:
+    """Whether this names a file beneath a folder, in its plainest spelling."""
+    if type(path) is not str or len(path) > 1024 or "\0" in path or path.encode(errors="replace").decode() != path:
+        return False
+    return all(part not in ("", ".", "..") for part in path.split("/"))
+
+
+class PutFile(Request):
+    handler = "files.put"
+    path: str
+    offset: int
+    content: bytes
+
+
+class FilePart(Outward):
+    path: str
+    content: bytes
+
+
+class CollectFiles(Request):
+    handler = "files.collect"
+    flush: bool  # files that are still open
+
+
 # Programs, which are compiled once and run many times.
 
 
@@ -204,6 +272,7 @@ class RunProgram(Request):
     program: bytes
     inputs: bytes | None = None
     wants_data: bool = True
+    wants_files: bool = True
 
 
 class RunRows(Request):

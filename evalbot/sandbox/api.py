@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evalbot.sandbox import launch
-from evalbot.sandbox.errors import CompileError, SandboxUnsupported
+from evalbot.sandbox.errors import CompileError
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.settings import Settings
 from evalbot.sandbox.stop import Stop
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.supervisor import Supervisor
 
     Inputs = Mapping[str, Any]
+    Files = Mapping[str, bytes]
     P = ParamSpec("P")
 
 
@@ -56,11 +57,18 @@ class Sandbox:
         """Raises SandboxError if the host allows no jail, and ValueError if a module or the prelude fails."""
         self._supervisor.base()
 
-    def evaluate(self, code: str, inputs: Inputs | None = None, *, stdin: str = "", stop: Stop | None = None) -> Result:
-        """Run `code` in a fresh process, with the names in `inputs` bound."""
-        if isinstance(encoded := _encode(inputs), Result):
-            return encoded
-        return self._supervisor.evaluate(code, encoded, stdin, stop)
+    def evaluate(
+        self,
+        code: str,
+        inputs: Inputs | None = None,
+        *,
+        files: Files | None = None,
+        stdin: str = "",
+        time_limit: float | None = None,
+        stop: Stop | None = None,
+    ) -> Result:
+        """Run `code` in a fresh process, with the names in `inputs` bound and `files` in its working folder."""
+        return self._supervisor.evaluate(code, inputs, stdin, files=files, time_limit=time_limit, stop=stop)
 
     def compile(self, code: str) -> Program:
         from evalbot.protocol.messages import Compile
@@ -90,11 +98,12 @@ class Sandbox:
         request: messages.Request,
         state: State | None = None,
         *,
+        files: Files | None = None,
         stop: Stop | None = None,
         time_limit: float | None = None,
     ) -> Result:
         """Answer any request of the protocol, in a throw-away child of `state`. Raises StateLost if that is gone."""
-        return self._supervisor.run(request, state, stop=stop, time_limit=time_limit)[0]
+        return self._supervisor.run(request, state, files=files, stop=stop, time_limit=time_limit)[0]
 
     def advance(
         self,
@@ -111,20 +120,18 @@ class Sandbox:
         `state` stays as it was. An `evictable` state is dropped when it is idle, or its memory is needed.
         """
         return self._supervisor.run(
-            request, state, keep=["ok"], evictable=evictable, stop=stop, time_limit=time_limit, on_progress=on_progress
+            request, state, keep=True, evictable=evictable, stop=stop, time_limit=time_limit, on_progress=on_progress
         )
 
     def layers(self) -> dict[str, str | None]:
         """The layers that a host may lack. Each has the reason and the remedy if this one does, or else None."""
-        base, no_states = self._supervisor.base(), None
-        try:
-            base.take(keepable=True).kill()
-        except SandboxUnsupported as error:
-            no_states = error.args[0]
+        from evalbot.confine import hosts
+
+        base = self._supervisor.base()
         return {
             "Landlock": base.without_landlock,
             "namespaces": base.without_namespaces,
-            "sessions and definitions": no_states,
+            "sessions and definitions": None if base.has_listener else hosts.without_listener(),
         }
 
     def stats(self) -> Stats:
@@ -146,17 +153,19 @@ class Program:
     def __init__(self, supervisor: Supervisor, compiled: bytes) -> None:
         self._supervisor, self._compiled = supervisor, compiled
 
-    def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
-        if isinstance(encoded := _encode(inputs), Result):
-            return encoded
-        return self._supervisor.run_program(self._compiled, encoded, stop)
+    def run(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        files: Files | None = None,
+        time_limit: float | None = None,
+        stop: Stop | None = None,
+    ) -> Result:
+        return self._supervisor.run_program(self._compiled, inputs, files=files, time_limit=time_limit, stop=stop)
 
     def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
         """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""
-        encoded = [_encode_row(row) for row in rows]
-        accepted = [row for row in encoded if isinstance(row, bytes)]
-        answers = iter(self._supervisor.run_rows(self._compiled, accepted, stop or Stop()))
-        return [row if isinstance(row, Result) else next(answers) for row in encoded]
+        return self._supervisor.run_rows(self._compiled, rows, stop or Stop())
 
 
 _default_sandbox: Sandbox | None = None
@@ -170,17 +179,3 @@ def evaluate(code: str, inputs: Inputs | None = None, **settings: Any) -> Result
         return _default_sandbox.evaluate(code, inputs)
     with Sandbox(**{"warm": False, **settings}) as box:
         return box.evaluate(code, inputs)
-
-
-def _encode(inputs: Inputs | None) -> bytes | Result | None:
-    return None if inputs is None else _encode_row(inputs)
-
-
-def _encode_row(inputs: Inputs) -> bytes | Result:
-    """A refusal is a Result and not an exception, so that in `map` a bad row fails alone."""
-    from evalbot.protocol import data
-
-    try:
-        return data.encode_names(inputs)
-    except data.DataError as error:
-        return Result("rejected", error=f"inputs: {error}")

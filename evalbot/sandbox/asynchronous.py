@@ -2,9 +2,9 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from evalbot.sandbox.api import Program, Sandbox, takes_arguments_of
 from evalbot.sandbox.callbacks import callers_loop
@@ -16,7 +16,19 @@ from evalbot.sandbox.stop import Stop
 from evalbot.sandbox.threads import Threads
 
 T = TypeVar("T")
-Inputs = Mapping[str, Any]
+P = ParamSpec("P")
+
+
+def awaited(
+    model: Callable[Concatenate[Any, P], T],
+) -> Callable[[Any], Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]]:
+    """Lends a blocking method's signature to its async twin, which passes its arguments on."""
+
+    def lend(method: Any) -> Any:
+        method.__wrapped__ = model  # for help() and inspect
+        return method
+
+    return lend
 
 
 class AsyncSandbox:
@@ -35,16 +47,21 @@ class AsyncSandbox:
         context.run(callers_loop.set, asyncio.get_running_loop())
         return await self._threads.run(partial(context.run, function, *arguments))
 
-    async def _call_until_cancelled(self, function: Callable[..., T], *arguments: Any, stop: Stop | None) -> T:
-        stop = stop or Stop()
+    async def _call_until_cancelled(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        stop = options["stop"] = options.get("stop") or Stop()
         try:
-            return await self.call(partial(function, *arguments, stop=stop))
+            return await self.call(partial(function, *arguments, **options))
         except asyncio.CancelledError:
             stop.set()
             raise
 
-    async def evaluate(self, code: str, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
-        return await self._call_until_cancelled(self.sync.evaluate, code, inputs, stop=stop)
+    @awaited(Sandbox.evaluate)
+    async def evaluate(self, *arguments: Any, **options: Any) -> Result:
+        return await self._call_until_cancelled(self.sync.evaluate, *arguments, **options)
+
+    @awaited(Sandbox.send)
+    async def send(self, *arguments: Any, **options: Any) -> Result:
+        return await self._call_until_cancelled(self.sync.send, *arguments, **options)
 
     async def compile(self, code: str) -> "AsyncProgram":
         return AsyncProgram(self, await self.call(self.sync.compile, code))
@@ -78,11 +95,13 @@ class AsyncProgram:
     def __init__(self, box: AsyncSandbox, program: Program) -> None:
         self._box, self._program = box, program
 
-    async def run(self, inputs: Inputs | None = None, *, stop: Stop | None = None) -> Result:
-        return await self._box._call_until_cancelled(self._program.run, inputs, stop=stop)
+    @awaited(Program.run)
+    async def run(self, *arguments: Any, **options: Any) -> Result:
+        return await self._box._call_until_cancelled(self._program.run, *arguments, **options)
 
-    async def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
-        return await self._box._call_until_cancelled(self._program.map, rows, stop=stop)
+    @awaited(Program.map)
+    async def map(self, *arguments: Any, **options: Any) -> list[Result]:
+        return await self._box._call_until_cancelled(self._program.map, *arguments, **options)
 
 
 class AsyncSession:
@@ -92,11 +111,27 @@ class AsyncSession:
         self._box, self._session = box, session
         self._one_line_at_a_time = asyncio.Lock()  # lines wait here, where cancelling one takes no time
 
-    async def evaluate(self, code: str, *, stop: Stop | None = None, data: bool = True) -> Result:
+    @awaited(Session.evaluate)
+    async def evaluate(self, *arguments: Any, **options: Any) -> Result:
+        return await self._line(self._session.evaluate, arguments, options)
+
+    @awaited(Session.run)
+    async def run(self, *arguments: Any, **options: Any) -> Result:
+        return await self._line(self._session.run, arguments, options)
+
+    @awaited(Session.send)
+    async def send(self, *arguments: Any, **options: Any) -> Result:
+        return await self._line(self._session.send, arguments, options)
+
+    @awaited(Session.ask)
+    async def ask(self, *arguments: Any, **options: Any) -> Result:
+        return await self._box.call(partial(self._session.ask, *arguments, **options))
+
+    async def _line(self, method: Callable[..., Result], arguments: Any, options: Any) -> Result:
         """If cancelled, it ends only once the line has stopped, so that no output or prompt comes afterwards."""
-        stop = stop or Stop()
+        stop = options["stop"] = options.get("stop") or Stop()
         async with self._one_line_at_a_time:
-            line = asyncio.ensure_future(self._box.call(partial(self._session.evaluate, code, stop=stop, data=data)))
+            line = asyncio.ensure_future(self._box.call(partial(method, *arguments, **options)))
             try:
                 return await asyncio.shield(line)
             except asyncio.CancelledError:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import _signal
 import _socket
 import os
+from functools import partial
 
 from evalbot.confine import hosts, processes
-from evalbot.protocol import messages
+from evalbot.protocol import frames, messages
 from evalbot.protocol.frames import Outward, ProtocolError
 from evalbot.sandbox import launch
-from evalbot.sandbox.errors import SandboxBusy, SandboxError
+from evalbot.sandbox.descriptors import socket_pair
+from evalbot.sandbox.errors import SandboxBusy, SandboxError, SandboxUnsupported
+from evalbot.sandbox.fork_gate import ForkGate
+from evalbot.sandbox.listener import Listener
 from evalbot.sandbox.process import Ended, Process
+from evalbot.sandbox.scratch import Keeper, MountedScratch, Scratches
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
-from evalbot.sandbox.state import State
+from evalbot.sandbox.state import Origin, State
 from evalbot.sandbox.timer import Timer
 
 TYPE_CHECKING = False
@@ -31,16 +36,19 @@ class BaseState(State):
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
         pid, socket = keeper or launch.spawn(settings)
-        self.is_ready = False
+        self._max_threads = settings.max_threads
+        self.is_ready = self.has_listener = False
         self.without_namespaces: str | None = None
         self.without_landlock: str | None = None
         try:
-            super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), session=pid, base_size=0)
+            super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), Origin(pid, Scratches()))
+            self._control, theirs = socket_pair(_socket.SOCK_SEQPACKET)
         except OSError as error:
             raise SandboxError(f"no sandbox can be built: {hosts.explain(error)}") from error
         try:
+            frames.send_with_descriptors(socket, b"+", [theirs])
             self.process.send(_start_message(settings))
-        except Ended:
+        except (Ended, ConnectionError):
             pass  # await_ready will say so
 
     def await_ready(self) -> None:
@@ -54,7 +62,9 @@ class BaseState(State):
             self.close()
             raise
         self.without_namespaces, self.without_landlock = message.without_namespaces, message.without_landlock
-        self.base_size, self.is_ready = message.size, True
+        self.origin.size, self.has_listener, self.is_ready = message.size, message.has_listener, True
+        if message.scratch == messages.MOUNTED:
+            self.origin.scratches = Scratches(partial(MountedScratch, Keeper(self._control, self.process.thaw)))
 
     def _first_message(self) -> Outward:
         try:
@@ -64,18 +74,30 @@ class BaseState(State):
         except TimeoutError:
             raise SandboxError(f"the prelude and modules took over {LONGEST_LOAD_SECONDS} s to load") from None
 
-    def take(self, *, keepable: bool = False) -> Process:
-        return self.fork(messages.KEEPABLE) if keepable else super().take()  # the spares can never fork
+    def take(self, order: int = 0) -> Process:
+        return self.fork(order) if order else super().take()  # the spares are single-use, with the usual limits
 
     def fork(self, order: int) -> Process:
-        return self._fork(order)
+        keepable, origin = bool(order & messages.KEEPABLE), self.origin
+        if keepable and not self.has_listener:
+            raise SandboxUnsupported(hosts.without_listener())
+        scratch = origin.scratches.take()
+        child, descriptor = self._order_fork(order, [scratch.root] if scratch.root else [], {self.process.pid})
+        child.scratch = scratch
+        if descriptor and keepable:
+            gate = ForkGate(descriptor, self._max_threads, origin.scratches.none, origin.session, group=child.pid)
+            gate.members[child.pid] = child
+            child.listen(gate, is_keepable=True)
+        elif descriptor:
+            child.listen(Listener(descriptor, self._max_threads, scratch), is_keepable=False)
+        return child
 
     def _timer(self) -> Timer:
         return Timer(LONGEST_LOAD_SECONDS)
 
     def _wake(self) -> None:
-        for pid in processes.members(self.session, group=self.session):
-            processes.signal_member(pid, self.session, _signal.SIGCONT)
+        for pid in processes.members(self.origin.session, group=self.origin.session):
+            processes.signal_member(pid, self.origin.session, _signal.SIGCONT)
 
     def _too_slow(self) -> SandboxError:
         """It has run no user code, so while it lives it will answer. Rebuilding it would lose every session."""
@@ -85,6 +107,7 @@ class BaseState(State):
         """End every process of the sandbox, and wait until they are gone."""
         self.closed = True
         self.spares.clear()
+        self.origin.scratches.clear()
         self.process.socket.shutdown(_socket.SHUT_RDWR)
         self.process.thaw()
         try:
@@ -93,7 +116,7 @@ class BaseState(State):
             end = os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED | os.WNOWAIT | os.WNOHANG)
             if not (finished and end and end.si_code == os.CLD_EXITED):
                 self.process.kill()
-                processes.kill_members(self.session)
+                processes.kill_members(self.origin.session)
             os.waitid(processes.P_PIDFD, self.process.pidfd, os.WEXITED)
         except ChildProcessError:
             pass  # closed before, or the application reaps all its children itself
@@ -105,6 +128,4 @@ def _start_message(settings: Settings) -> messages.Start:
     for field in "preload", "star_imports":
         shared[field] = [name for name in shared[field] if not python.lacks(name)]
     shared.update(modules=python.modules, required_modules=python.required_modules)
-    # The CPU limit is only a backstop, for when the supervisor itself is stopped: the watchdog strikes first.
-    cpu_limit = int(max(settings.time_limit, LONGEST_LOAD_SECONDS)) + 3
-    return messages.Start(**shared, host_functions=list(settings.host), cpu_limit=cpu_limit)
+    return messages.Start(**shared, host_functions=list(settings.host))

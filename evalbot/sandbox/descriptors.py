@@ -16,9 +16,9 @@ class Socket(_socket.socket):
         self.close()
 
 
-def socket_pair() -> tuple[Socket, Descriptor]:
+def socket_pair(kind: int = _socket.SOCK_STREAM) -> tuple[Socket, Descriptor]:
     """Our end, which never blocks, and the guest's, which does."""
-    ours, theirs = _socket.socketpair()
+    ours, theirs = _socket.socketpair(_socket.AF_UNIX, kind)
     theirs.setblocking(True)  # whatever default timeout the application has set for its own sockets
     socket = Socket(ours.family, ours.type, 0, ours.detach())
     socket.setblocking(False)

@@ -6,7 +6,7 @@ import weakref
 from queue import Empty, SimpleQueue
 
 from evalbot.sandbox.errors import SandboxError
-from evalbot.sandbox.process import Ended, Process
+from evalbot.sandbox.process import Ended
 from evalbot.sandbox.quota import RunQueue, StateQuota
 from evalbot.sandbox.state import State
 
@@ -14,7 +14,7 @@ IDLE_SECONDS = 30 * 60
 _DELAY_SECONDS = 0.002  # lets the caller deliver its answer before a fork competes for the processor
 _WORKERS = 3  # a hostile state can hold one up for seconds
 
-_Jobs = SimpleQueue[tuple[State, Process | None] | None]
+_Jobs = SimpleQueue[State | None]
 
 
 class Preforker:
@@ -25,10 +25,9 @@ class Preforker:
         for _ in range(_WORKERS):
             threading.Thread(target=_work, args=(self._jobs, quota, queue), name="evalbot-prefork", daemon=True).start()
 
-    def top_up(self, state: State, killed: Process | None) -> None:
-        """`killed` comes along so that a worker, and not the caller, closes its descriptors."""
+    def top_up(self, state: State) -> None:
         if len(state.spares) < state.spares_wanted and state.topping_up.acquire(blocking=False):
-            self._jobs.put((state, killed))
+            self._jobs.put(state)
 
 
 def _work(jobs: _Jobs, quota: StateQuota, queue: RunQueue) -> None:
@@ -39,19 +38,19 @@ def _work(jobs: _Jobs, quota: StateQuota, queue: RunQueue) -> None:
 
 def _do_next(jobs: _Jobs, quota: StateQuota, queue: RunQueue) -> bool:
     try:
-        job = jobs.get(timeout=IDLE_SECONDS / 10)
+        state = jobs.get(timeout=IDLE_SECONDS / 10)
     except Empty:
         return True
-    if job is None:
+    if state is None:
         return False
-    state, job = job[0], None
     if not queue.running:
         time.sleep(_DELAY_SECONDS)
     try:
         while len(state.spares) < state.spares_wanted and not state.closed:
             state.add_spare(warm_up=not queue.running)
-            if state.process.gate:
-                quota.resize(state, state.growth())
+            if state.process.is_keepable:
+                quota.resize(state, state.memory())
+        state.origin.scratches.sweep()
     except (SandboxError, OSError, Ended):
         pass  # the next caller forks for itself, and meets the fault if it lasts
     finally:

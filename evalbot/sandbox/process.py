@@ -11,12 +11,13 @@ from time import monotonic
 from evalbot.confine import processes
 from evalbot.protocol import frames
 from evalbot.sandbox.descriptors import Descriptor, Socket
+from evalbot.sandbox.scratch import Scratch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from evalbot.sandbox.fork_gate import ForkGate
+    from evalbot.sandbox.listener import Listener
     from evalbot.sandbox.timer import Timer
 
 _CHUNK = 65536
@@ -28,20 +29,25 @@ class Ended(Exception):
 
 
 class Process:
-    def __init__(
-        self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None, gate: ForkGate | None = None
-    ) -> None:
-        self.pid, self.pidfd, self.socket, self.output, self.gate = pid, Descriptor(pidfd), socket, output, gate
+    def __init__(self, pid: int, pidfd: int, socket: Socket, output: Descriptor | None) -> None:
+        self.pid, self.pidfd, self.socket, self.output = pid, Descriptor(pidfd), socket, output
         self.kill, self.thaw = processes.Signal(self.pidfd), processes.Signal(self.pidfd, _signal.SIGCONT)
-        self._received = bytearray()
-        self._unsent = memoryview(b"")
+        self.listener: Listener | None = None
+        self.scratch = Scratch()
+        self.is_keepable = False  # if so, it is frozen whenever it has nothing to do
         self.may_spin = False  # whether a processor is free to wait for its reply without sleeping
         self.message_size = 0  # of the last one received
+        self._received = bytearray()
+        self._unsent = memoryview(b"")
         self._late = False
         self._events = select.poll()
-        for descriptor in socket.fileno(), self.pidfd, output, gate.listener if gate else None:
+        for descriptor in socket.fileno(), self.pidfd, output:
             if descriptor is not None:
                 self._events.register(descriptor, select.POLLIN)
+
+    def listen(self, listener: Listener, *, is_keepable: bool) -> None:
+        self.listener, self.is_keepable = listener, is_keepable
+        self._events.register(listener.descriptor, select.POLLIN)
 
     def freeze(self) -> None:
         processes.send(self.pidfd, _signal.SIGSTOP)
@@ -96,8 +102,8 @@ class Process:
         if self.output in ready:
             self.may_spin = False  # spinning would read a long output in many tiny pieces
             self._read_output(on_output)
-        if self.gate and self.gate.listener in ready:
-            self.gate.answer()
+        if self.listener and self.listener.descriptor in ready:
+            self.listener.answer()
         if self._unsent:
             self._send_some(self._unsent)
         if ready.get(self.socket.fileno(), 0) & ~select.POLLOUT:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.state import State
     from evalbot.sandbox.stop import Stop
 
-_STATE_OVERHEAD = 4 << 20  # the pages that a state and its spare child copy from the base state, and their page tables
+_LEAST_STATE_BYTES = 4 << 20  # so that a small state's ups and downs never matter, even when the quota is full
 
 
 class Stats(namedtuple("Stats", "running waiting states state_bytes")):
@@ -33,20 +33,9 @@ class RunQueue:
         self.running = 0
         self.waiting: deque[threading.Event] = deque()
 
-    def enter(self, stop: Stop) -> bool:
-        """Wait for a place, and say whether to `leave` it afterwards.
-
-        A host function that evaluates would wait for itself, so it shares the place that its thread has.
-        A caller that is stopped goes ahead at once, and must then run nothing.
-        """
-        if threading.get_ident() in self._threads:
-            return False
-        try:
-            self.resume(stop)
-        except BaseException:
-            self.leave()
-            raise
-        return True
+    def place(self, stop: Stop) -> _Place:
+        """Use it with `with`. A caller that is stopped goes ahead at once, and must then run nothing."""
+        return _Place(self, stop, is_shared=threading.get_ident() in self._threads)
 
     def resume(self, stop: Stop) -> None:
         """Wait for a place. It has to be left even if this raises."""
@@ -75,6 +64,25 @@ class RunQueue:
                 self.running -= 1
 
 
+class _Place:
+    """A host function that evaluates would wait for itself, so it shares the place that its thread has."""
+
+    def __init__(self, queue: RunQueue, stop: Stop, is_shared: bool) -> None:
+        self._queue, self._stop, self._is_shared = queue, stop, is_shared
+
+    def __enter__(self) -> None:
+        if not self._is_shared:
+            try:
+                self._queue.resume(self._stop)
+            except BaseException:
+                self._queue.leave()
+                raise
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._is_shared:
+            self._queue.leave()
+
+
 class StateQuota:
     """Counts parked processes and their memory, and drops the states that can be rebuilt when it runs short."""
 
@@ -85,9 +93,9 @@ class StateQuota:
         self.sizes: dict[object, int] = {}
         self._evictable: dict[State, float] = {}  # when each was last used, the longest idle first
 
-    def admit(self, holder: object, growth: int, replacing: State | None = None) -> None:
+    def admit(self, holder: object, size: int, replacing: State | None = None) -> None:
         """`replacing` is about to be closed, so its share counts as free. What needs no more than that always fits."""
-        size = max(growth, 0) + _STATE_OVERHEAD
+        size = max(size, _LEAST_STATE_BYTES)
         with self._lock:
             freed = [self.sizes[old] for old in {holder, replacing} if old in self.sizes]
             while (not freed and len(self.sizes) >= self._max_states) or (
@@ -103,12 +111,12 @@ class StateQuota:
             self.bytes += size - self.sizes.get(holder, 0)
             self.sizes[holder] = size
 
-    def resize(self, state: State, growth: int) -> None:
+    def resize(self, state: State, size: int) -> None:
         """A hostile state can grow each time that it forks. One that has outgrown the quota is closed."""
         with self._lock:
             try:
-                if growth > self.sizes.get(state, growth):  # not what the overhead covers, as any state may gain
-                    self.admit(state, growth)
+                if size > self.sizes.get(state, size) + _LEAST_STATE_BYTES:  # any state may gain a little
+                    self.admit(state, size)
             except SandboxBusy:
                 state.close()
 

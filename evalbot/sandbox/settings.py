@@ -48,12 +48,12 @@ class Settings:
             raise ValueError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}")
         if not isinstance(prelude, str):
             raise ValueError("prelude must be a string of code")
-        self.time_limit = _within("time_limit", time_limit, 86_400)
-        self.memory_limit_mb = _within("memory_limit_mb", memory_limit_mb, 2**24)
-        self.output_limit = int(_within("output_limit", output_limit, 2**27))
-        self.source_limit = int(_within("source_limit", source_limit, 2**24))
-        self.scratch_mb = _within("scratch_mb", scratch_mb, 2**20, or_zero=True) * (policy != "strict")
-        self.max_threads = int(_within("max_threads", max_threads, 4096, or_zero=True)) * (policy != "strict")
+        self.time_limit = within("time_limit", time_limit, 86_400)
+        self.memory_limit_mb = within("memory_limit_mb", memory_limit_mb, 2**24)
+        self.output_limit = int(within("output_limit", output_limit, 2**27))
+        self.source_limit = int(within("source_limit", source_limit, 2**24))
+        self.scratch_mb = within("scratch_mb", scratch_mb, 2**20, or_zero=True) * (policy != "strict")
+        self.max_threads = int(within("max_threads", max_threads, 4096, or_zero=True)) * (policy != "strict")
         self.timezone = timezone
         self.policy = policy
         self.python = None if python is None else _program("python", python)
@@ -67,10 +67,10 @@ class Settings:
         self.star_imports = _module_names("star_imports", star_imports)
         self.prelude = prelude
         self.host = dict(host or {})
-        self.max_host_calls = int(_within("max_host_calls", max_host_calls, 2**31))
-        self.max_running = _within("max_running", max_running, 4096)
-        self.max_states = _within("max_states", max_states, 2**16)
-        self.state_memory_mb = _within("state_memory_mb", state_memory_mb, 2**24)
+        self.max_host_calls = int(within("max_host_calls", max_host_calls, 2**31))
+        self.max_running = within("max_running", max_running, 4096)
+        self.max_states = within("max_states", max_states, 2**16)
+        self.state_memory_mb = within("state_memory_mb", state_memory_mb, 2**24)
         self.warm = bool(warm)
         for name in self.preload:
             if name.partition(".")[0] not in [module.partition(".")[0] for module in self.modules]:
@@ -117,6 +117,16 @@ class Settings:
         for settings in self, *map(self.under, self.pythons):
             settings.interpreter()
 
+    @property
+    def longest_time_limit(self) -> float:
+        """For one line of a session."""
+        return max(self.time_limit, LONGEST_LOAD_SECONDS)
+
+    @property
+    def cpu_limit(self) -> int:
+        """Only a backstop, for when the supervisor itself is stopped: the watchdog strikes first."""
+        return int(self.longest_time_limit) + 3
+
     def source_error(self, source: str | bytes) -> str | None:
         """Why this code is too long, if it is."""
         head = source[: self.source_limit + 1]
@@ -131,7 +141,7 @@ class Settings:
                 raise ValueError(f"the host function {name} is async, which needs AsyncSandbox")
 
 
-def _within(name: str, value: float, most: int, *, or_zero: bool = False) -> float:
+def within(name: str, value: float, most: float, *, or_zero: bool = False) -> float:
     if type(value) not in (int, float) or not (0 < value <= most or (or_zero and value == 0)):
         raise ValueError(
             f"{name} must be a number {'at least' if or_zero else 'above'} 0 and at most {most}, not {value!r}"

@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import os
 import threading
-from functools import partial
 from time import monotonic
 
 from evalbot.confine import hosts
 from evalbot.protocol.frames import ProtocolError
-from evalbot.protocol.messages import Evaluate, Park, Request, RunProgram, RunRows, Snippet
+from evalbot.protocol.messages import (
+    BECOMES_STATE,
+    KEEPABLE,
+    LONG,
+    LONGEST_TIME_LIMIT,
+    Evaluate,
+    Park,
+    Request,
+    RunProgram,
+    RunRows,
+    Snippet,
+)
+from evalbot.sandbox import transfer
 from evalbot.sandbox.base_state import BaseState
-from evalbot.sandbox.errors import SandboxBusy, SandboxError, StateLost
+from evalbot.sandbox.errors import SandboxError, StateLost
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.quota import RunQueue, StateQuota, Stats
 from evalbot.sandbox.result import Result
+from evalbot.sandbox.settings import within
 from evalbot.sandbox.state import State
 from evalbot.sandbox.stop import Stop
 from evalbot.sandbox.watchdog import STOPPED, Verdict, Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
     from evalbot.protocol.messages import Progress
@@ -77,66 +89,81 @@ class Supervisor:
         request: Request,
         state: State | None = None,
         *,
-        keep: Collection[str] = (),
+        files: Mapping[str, bytes] | None = None,
+        keep: bool = False,
         evictable: bool = False,
         stop: Stop | None = None,
         time_limit: float | None = None,
-        on_input: Callable[[str], Any] | None = None,
-        on_output: Callable[[str], object] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> tuple[Result, State | None]:
-        """Answer `request` in a child of `state`, and keep the child as a new state if the status is in `keep`."""
-        if not isinstance(request, Request):
-            raise TypeError(f"{request!r} is not a request")
-        if isinstance(request, Snippet):
-            if not isinstance(request.code, str):
-                raise TypeError(f"code must be a str, not {type(request.code).__name__}")
-            if error := self.settings.source_error(request.code):
-                return Result("rejected", error=error), None
+        """Answer `request` in a child of `state`. With `keep`, a child that succeeds becomes a new state."""
+        longest = self.settings.longest_time_limit
+        if refusal := self.refusal(request, files, time_limit, longest if state or keep else LONGEST_TIME_LIMIT):
+            return refusal, None
         self.notice_fork()
         stop, kept = stop or Stop(), None
-        ask = on_input and partial(self._ask, on_input, stop, state)
-        entered = self.queue.enter(stop)
-        try:
+        order = KEEPABLE | BECOMES_STATE if keep else LONG if time_limit and time_limit > longest else 0
+        with self.queue.place(stop):
             if stop.is_set():
                 return Result("error", error=STOPPED), None
-            parent, child = self._take(state, keepable=bool(keep))
+            parent, child = self.take(state, order)
             try:
-                watchdog = Watchdog(child, self.settings, stop, time_limit, ask, on_output, on_progress)
-                result = watchdog.follow(request)
-                if watchdog.finished and result.status in keep:
+                watchdog = Watchdog(child, self.settings, stop, time_limit, on_progress=on_progress)
+                result = watchdog.follow(request, files)
+                if keep and watchdog.finished and result.ok:
                     kept = self._keep(child, parent, evictable, stop)
             except Verdict as verdict:
                 result = Result(verdict.args[0], error=verdict.args[1], output=result.output, seconds=result.seconds)
             finally:
                 if not kept:
-                    child.kill()
-        finally:
-            if entered:
-                self.queue.leave()
-        if not kept:
-            self._fork_ahead(parent, child)
+                    self._discard(child, parent, may_have_forked=keep)
         return result, kept
 
-    def evaluate(self, code: str, inputs: bytes | None, stdin: str, stop: Stop | None) -> Result:
-        return self.run(Evaluate(code, wants_data=True, inputs=inputs, stdin=stdin), stop=stop)[0]
+    def refusal(
+        self, request: Request, files: Mapping[str, bytes] | None, time_limit: float | None, longest: float
+    ) -> Result | None:
+        """For input past a limit. The caller's own mistakes are raised."""
+        if not isinstance(request, Request):
+            raise TypeError(f"{request!r} is not a request")
+        if time_limit is not None:
+            within("time_limit", time_limit, longest)
+        if isinstance(request, Snippet):
+            if not isinstance(request.code, str):
+                raise TypeError(f"code must be a str, not {type(request.code).__name__}")
+            if error := self.settings.source_error(request.code):
+                return Result("rejected", error=error)
+        try:
+            if files:
+                transfer.check_files(files, self.settings.scratch_limit)
+        except transfer.Refused as refusal:
+            return Result("rejected", error=str(refusal))
+        return None
 
-    def run_program(self, program: bytes, inputs: bytes | None, stop: Stop | None) -> Result:
-        return self.run(RunProgram(program, inputs), stop=stop)[0]
+    def evaluate(self, code: str, inputs: Mapping[str, Any] | None, stdin: str, **options: Any) -> Result:
+        return self._run_with(Evaluate(code, wants_data=True, stdin=stdin, wants_files=True), inputs, options)
 
-    def run_rows(self, program: bytes, rows: list[bytes], stop: Stop) -> list[Result]:
-        """Run a program on each of one caller's encoded inputs, in few children of the base state."""
+    def run_program(self, program: bytes, inputs: Mapping[str, Any] | None, **options: Any) -> Result:
+        return self._run_with(RunProgram(program), inputs, options)
+
+    def _run_with(self, request: Evaluate | RunProgram, inputs: Mapping[str, Any] | None, options: Any) -> Result:
+        try:
+            request.inputs = transfer.encode_inputs(inputs)
+        except transfer.Refused as refusal:
+            return Result("rejected", error=str(refusal))
+        return self.run(request, **options)[0]
+
+    def run_rows(self, program: bytes, rows: Iterable[Mapping[str, Any]], stop: Stop) -> list[Result]:
+        """Run a program on each of one caller's inputs, in few children of the base state."""
         self.notice_fork()
+        encoded = [_encoded(row) for row in rows]
+        accepted = [row for row in encoded if isinstance(row, bytes)]
         results: list[Result] = []
-        while len(results) < len(rows) and not stop.is_set():
-            entered = self.queue.enter(stop)
-            try:
+        while len(results) < len(accepted) and not stop.is_set():
+            with self.queue.place(stop):
                 if not stop.is_set():
-                    self._run_some_rows(program, rows, results, stop)
-            finally:
-                if entered:
-                    self.queue.leave()
-        return results + [Result("error", error=STOPPED) for _ in rows[len(results) :]]
+                    self._run_some_rows(program, accepted, results, stop)
+        answers = iter(results + [Result("error", error=STOPPED) for _ in accepted[len(results) :]])
+        return [row if isinstance(row, Result) else next(answers) for row in encoded]
 
     def _run_some_rows(self, program: bytes, rows: list[bytes], results: list[Result], stop: Stop) -> None:
         """Add to `results` until one child meets a limit or has served long enough.
@@ -144,7 +171,7 @@ class Supervisor:
         The child runs ahead. The rows that it had begun can safely run again: their output is unread, and no call of
         theirs was answered.
         """
-        parent, child = self._take(None, keepable=False)
+        parent, child = self.take(None)
         first, deadline = len(results), monotonic() + _ROWS_SECONDS
         try:
             while batch := _batch(rows, len(results)):
@@ -158,22 +185,22 @@ class Supervisor:
                     if not watchdog.finished or result.status == "memory" or monotonic() > deadline:
                         return
         finally:
-            child.kill()
-            self._fork_ahead(parent, child)
+            self._discard(child, parent)
 
-    def _take(self, state: State | None, *, keepable: bool, retries: int = 2) -> tuple[State, Process]:
-        if state and state.owner != self._owner:
+    def take(self, state: State | None, order: int = 0, retries: int = 2) -> tuple[State, Process]:
+        """A child of `state`, or of the base state, and its parent."""
+        if state and state.origin.owner != self._owner:
             raise StateLost("the state belongs to the process that this one was forked from")
         parent = state or self.base()
         try:
-            child = parent.take(keepable=keepable)
+            child = parent.take(order)
         except StateLost as loss:
             parent.close()
             if state:
                 raise
             if not retries:
                 raise SandboxError(f"cannot start an evaluation: {loss}") from None
-            return self._take(None, keepable=keepable, retries=retries - 1)
+            return self.take(None, order, retries - 1)
         except OSError as error:
             raise SandboxError(f"cannot start an evaluation: {hosts.explain(error)}") from error
         if state:
@@ -181,27 +208,32 @@ class Supervisor:
         child.may_spin = self.queue.running == 1
         return parent, child
 
+    def _discard(self, child: Process, parent: State, *, may_have_forked: bool = False) -> None:
+        child.kill()
+        if not may_have_forked and child.scratch is not parent.process.scratch:
+            parent.origin.scratches.release(child.scratch, child.has_ended)
+        self._fork_ahead(parent)
+
     def _keep(self, child: Process, parent: State, evictable: bool, stop: Stop) -> State:
-        state = State(child, parent.session, parent.base_size)
-        stop.watch(child.kill)
-        try:
+        state = State(child, parent.origin)
+
+        def park() -> None:
             child.send(Park())
             child.close_output()
-            if state.growth() > self.settings.memory_limit * (1 - _SPARE_MEMORY):
-                raise Verdict(
-                    "memory", f"too little would be left of the memory limit ({self.settings.memory_limit_mb:g} MB)"
-                )
+            if not child.scratch.seal():
+                raise Verdict("rejected", "that would leave a file behind, and only names are kept here")
+            child.scratch = parent.origin.scratches.none
             state.add_spare()
             state.on_close = self.quota.release
-            self.quota.admit(state, state.growth(), replacing=parent)
+            self.quota.admit(state, state.memory(), replacing=parent)
+
+        stop.watch(child.kill)
+        try:
+            self.try_to_keep(state, park)
         except BaseException as error:
             state.close()
-            if isinstance(error, Ended | StateLost | ProtocolError):
-                broken = ("crashed", "the code left the interpreter unable to evaluate")
-                raise Verdict(*(("error", STOPPED) if stop.is_set() else broken)) from None
-            if isinstance(error, OSError):
-                raise SandboxError(f"cannot keep a state: {error}") from error
-            raise
+            if not (isinstance(error, Verdict) and stop.is_set()):
+                raise
         finally:
             stop.unwatch(child.kill)
         if stop.is_set():  # it may have been in time to kill the child
@@ -210,30 +242,21 @@ class Supervisor:
         self.quota.mark_used(state, evictable=evictable)
         return state
 
-    def _ask(
-        self, on_input: Callable[[str], Any], stop: Stop, state: State | None, child: Process, prompt: str
-    ) -> str | None:
-        """A person may take minutes. Meanwhile the child is frozen, and charged to `on_input` as a state."""
-        from evalbot.sandbox import callbacks
-
-        child.freeze()
+    def try_to_keep(self, state: State, keep: Callable[[], None]) -> None:
+        """Call `keep`, which makes the state fork. Raises Verdict if the code that it has just run is to blame."""
         try:
-            self.quota.admit(on_input, child.address_space() - self.base().base_size, replacing=state)
-        except SandboxBusy as error:
-            raise Verdict("memory", str(error)) from None
-        self.queue.leave()
-        try:
-            return str(callbacks.settle(on_input(prompt), stop))
-        except (EOFError, callbacks.Abandoned):
-            return None
-        finally:
-            self.quota.release(on_input)
-            self.queue.resume(stop)
-            child.thaw()
+            if state.process.address_space() - state.origin.size > self.settings.memory_limit * (1 - _SPARE_MEMORY):
+                limit = self.settings.memory_limit_mb
+                raise Verdict("memory", f"too little would be left of the memory limit ({limit:g} MB)")
+            keep()
+        except (Ended, StateLost, ProtocolError):
+            raise Verdict("crashed", "the code left the interpreter unable to evaluate") from None
+        except OSError as error:
+            raise SandboxError(f"cannot keep a state: {error}") from error
 
-    def _fork_ahead(self, state: State, killed: Process | None = None) -> None:
+    def _fork_ahead(self, state: State) -> None:
         if self._preforker:
-            self._preforker.top_up(state, killed)
+            self._preforker.top_up(state)
 
     def stats(self) -> Stats:
         self.notice_fork()
@@ -248,6 +271,13 @@ class Supervisor:
         if self._preforker:
             self._preforker.close()
         self._base = None
+
+
+def _encoded(row: Mapping[str, Any]) -> bytes | Result:
+    try:
+        return transfer.encode_row(row)
+    except transfer.Refused as refusal:
+        return Result("rejected", error=str(refusal))
 
 
 def _batch(rows: list[bytes], start: int) -> list[bytes]:

@@ -72,3 +72,7 @@ def _usage(pid: int) -> tuple[bool, float] | None:
     except (FileNotFoundError, ProcessLookupError):
         return None
     return fields[0] in b"SZ", (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_seconds(pid: int) -> float:
+    return (_usage(pid) or (True, 0.0))[1]

@@ -7,13 +7,14 @@ from time import monotonic, thread_time
 
 from evalbot.protocol import messages
 from evalbot.protocol.frames import ProtocolError
+from evalbot.sandbox import transfer
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.timer import Timer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from evalbot.protocol.frames import Outward
     from evalbot.protocol.messages import Done, Progress, Request
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 STOPPED = "KeyboardInterrupt: stopped"
 
 _GUEST_STATUSES = ("ok", "error", "rejected", "memory", "incomplete")  # the rest are the supervisor's to give
+_WITH_FILES = ("ok", "error")
+_FILES_SECONDS = 2  # for each way, beside the time limit
 _MAX_PAYLOAD_BYTES = 5 << 20  # data or an image; the texts come on top
 _MAX_INDENT = 200  # Python's own limit on open brackets
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -40,7 +43,7 @@ class Watchdog:
         settings: Settings,
         stop: Stop,
         time_limit: float | None = None,
-        ask: Callable[[Process, str], str | None] | None = None,
+        ask: Callable[[str], str | None] | None = None,
         on_output: Callable[[str], object] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
@@ -53,14 +56,21 @@ class Watchdog:
         self._shown = 0
         self._images: list[bytes] = []
         self._reply: Outward | None = None
+        self._files: transfer.ReceivedFiles | None = None
         self._entries = 0  # that have started
         self.host_calls = 0
         self.finished = False  # the child answered by itself, and can be asked again
 
-    def follow(self, request: Request, *, already_sent: bool = False) -> Result:
+    def follow(
+        self, request: Request, files: Mapping[str, bytes] | None = None, *, already_sent: bool = False
+    ) -> Result:
         self._stop.watch(self._child.kill)
         try:
+            if files:
+                self._put_files(files)
             result = self._until_done(request, already_sent)
+            if getattr(request, "wants_files", False) and result.status in _WITH_FILES and self._child.scratch.usage():
+                result.files = self._collect_files(flush=type(request) is not messages.RunLine)
             self.finished = True
         except Verdict as verdict:
             result = Result(verdict.args[0], error=verdict.args[1])
@@ -83,11 +93,11 @@ class Watchdog:
         result.seconds = self._timer.used
         return result
 
-    def _until_done(self, request: Request, already_sent: bool) -> Result:
+    def _until_done(self, request: Request, already_sent: bool = False) -> Result:
         child = self._child
         if not already_sent:
             child.send(request)
-        if child.gate:
+        if child.is_keepable:
             child.thaw()
         max_bytes = _MAX_PAYLOAD_BYTES + 16 * self._max_text
         while True:
@@ -102,6 +112,8 @@ class Watchdog:
                     self._reply = message
                 case _ if self._timer.expired():  # the rest can be sent without end
                     raise TimeoutError
+                case messages.FilePart() if self._files:
+                    self._files.add(message)
                 case messages.Output():
                     self._take_output(message.text)
                 case messages.InputCall():
@@ -110,6 +122,20 @@ class Watchdog:
                     child.send(self._answer_host_call(message))
                 case _:
                     raise ProtocolError("an unexpected message")
+
+    def _put_files(self, files: Mapping[str, bytes]) -> None:
+        self._timer.limit = self._time_limit + _FILES_SECONDS
+        for request in transfer.put_requests(files):
+            if not (result := self._until_done(request)).ok:
+                raise Verdict("memory" if result.status == "memory" else "rejected", result.error)
+        self._timer.limit = self._time_limit + min(self._timer.used, _FILES_SECONDS)
+
+    def _collect_files(self, *, flush: bool) -> dict[str, bytes]:
+        self._timer.limit += _FILES_SECONDS
+        self._files = transfer.ReceivedFiles(self._settings.scratch_limit)
+        if not (result := self._until_done(messages.CollectFiles(flush))).ok:
+            raise Verdict("memory" if result.status == "memory" else "crashed", result.error)
+        return self._files.whole()
 
     def _cut_short(self, status: str, error: str) -> Result:
         self._child.kill()
@@ -156,7 +182,7 @@ class Watchdog:
             return None
         worked = thread_time()
         try:
-            return self._ask(self._child, prompt[: self._settings.output_limit])
+            return self._ask(prompt[: self._settings.output_limit])
         finally:
             self._timer.used += thread_time() - worked  # or asking in a loop would stretch the limit
             self._timer.skip()

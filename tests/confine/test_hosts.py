@@ -13,6 +13,7 @@ from tests.ordinary_user import IS_ROOT, as_ordinary_user
 from tests.support import EVALBOT, PYEVAL, ROOT, need
 
 WALLS = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/confine/test_walls.py"]
+WALLS += ["tests/confine/test_scratch.py"]
 WHO = "import os; os.getuid(), os.path.exists('/etc/passwd')"
 
 as_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
@@ -67,14 +68,14 @@ NAMESPACES = """if True:
     import evalbot, os
     from tests.sandbox.processes import base_pid
     with evalbot.Sandbox(warm=False) as box:
-        pids = os.getpid(), box._supervisor.base().session, base_pid(box)
+        pids = os.getpid(), box._supervisor.base().origin.session, base_pid(box)
         for kind in "user", "mnt", "net", "pid_for_children":
             assert len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in pids}) == 1, kind
         print(box.evaluate("6 * 7").value, box.layers()["namespaces"])
 """
 
 
-@pytest.mark.parametrize("step", ["unshare", "sethostname", "mount", "pivot_root", "umount2", "mount_setattr"])
+@pytest.mark.parametrize("step", ["unshare", "sethostname", "mount", "pivot_root", "umount2", "setns", "mount_setattr"])
 def test_a_refusal_at_any_step_leaves_the_keeper_untouched(step):
     said = run(as_ordinary_user(*without(step, sys.executable, "-c", NAMESPACES)))
     assert said.startswith("42 ") and step in said

@@ -15,7 +15,7 @@ import uuid
 import pytest
 
 from evalbot import Sandbox
-from tests.sandbox.processes import in_session, processes_of
+from tests.sandbox.processes import in_session, processes_in, processes_of
 from tests.support import ROOT, wait_until
 
 pytestmark = pytest.mark.quick
@@ -179,11 +179,10 @@ def test_other_processes_are_out_of_reach(run, probe):
         "os.setpgid(0, 0)",
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))",
         "signal.signal(signal.SIGCHLD, signal.SIG_DFL)",
-        "threading.Thread(target=int).start()",
         # Memory that the address-space limit would not count, or that would outlive the child.
         "call('memfd_create', b'x', 0)",
         "mmap.mmap(-1, 4096)",
-        "os.pipe()",
+        "fcntl.fcntl(os.pipe()[0], fcntl.F_SETPIPE_SZ, 1 << 20)",
         "a, b = socket.socketpair(); a.send(b'x', socket.MSG_OOB)",
         "socket.socketpair()[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)",
         "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [b.fileno()])",
@@ -247,7 +246,7 @@ def test_another_guests_output_is_out_of_reach(jail):
         works_outside(f"os.open('/proc/{outside.pid}/fd/1', os.O_RDONLY)")
     with jail.session() as session:
         session.evaluate("1")
-        assert_refused(jail.evaluate(f"{IMPORTS}os.open('/proc/{session._state.spares[0].pid}/fd/1', os.O_RDONLY)"))
+        assert_refused(jail.evaluate(f"{IMPORTS}os.open('/proc/{processes_in(session)[1].pid}/fd/1', os.O_RDONLY)"))
 
 
 def test_a_prelude_may_leave_nothing_open():
@@ -258,7 +257,7 @@ def test_a_prelude_may_leave_nothing_open():
 def test_the_guest_has_no_capability(jail):
     with jail.session() as session:
         assert session.evaluate("1").ok
-        with open(f"/proc/{session._state.process.pid}/status") as file:
+        with open(f"/proc/{processes_in(session)[0].pid}/status") as file:
             status = dict(line.rstrip("\n").split(":\t") for line in file if ":\t" in line)
     assert int(status["CapEff"], 16) == int(status["CapPrm"], 16) == 0
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
@@ -282,7 +281,7 @@ def test_killing_the_parent_leaves_no_process():
         idle = box.session()
         idle.evaluate("x = 1")
         threading.Thread(target=box.evaluate, args=["while True: pass"]).start()
-        busy = box.session(on_output=lambda text: print(box._supervisor.base().session, flush=True))
+        busy = box.session(on_output=lambda text: print(box._supervisor.base().origin.session, flush=True))
         busy.evaluate("import os; os.write(1, b'x'); sum(range(10**12))")
     """)
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:

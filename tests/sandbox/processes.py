@@ -19,11 +19,16 @@ def in_session(session):
 
 
 def processes_of(box):
-    return in_session(box._supervisor.base().session)
+    return in_session(box._supervisor.base().origin.session)
+
+
+def processes_in(session):
+    """Its live process and its checkpoint."""
+    return session._processes.live.process, session._processes.checkpoint.process
 
 
 def base_pid(box):
-    keeper = box._supervisor.base().session
+    keeper = box._supervisor.base().origin.session
     return min(pid for pid in processes_of(box) if (stat := stat_of(pid)) and int(stat[1]) == keeper)
 
 

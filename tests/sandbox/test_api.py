@@ -127,7 +127,7 @@ def test_ctrl_c_while_waiting_loses_no_turn():
 def test_it_rebuilds_what_was_killed(victim):
     with Sandbox() as box:
         wait_until(lambda: len(box._supervisor.base().spares) == 2)
-        keeper, base = box._supervisor.base().session, base_pid(box)
+        keeper, base = box._supervisor.base().origin.session, base_pid(box)
         victims = {"keeper": {keeper}, "base": {base}, "spares": set(processes_of(box)) - {keeper, base}}[victim]
         for pid in victims:
             os.kill(pid, signal.SIGKILL)
@@ -147,7 +147,7 @@ def test_closing_leaves_nothing():
     gc.collect()
     descriptors, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())
     with Sandbox() as box:
-        session = box._supervisor.base().session
+        session = box._supervisor.base().origin.session
         with box.session() as repl:
             repl.evaluate("x = 1")
         box.evaluate("1")
@@ -160,7 +160,7 @@ def test_closing_leaves_nothing():
 
 def test_a_sandbox_that_is_dropped_goes_away():
     box = Sandbox()
-    session = box._supervisor.base().session
+    session = box._supervisor.base().origin.session
     del box
     wait_until(lambda: not in_session(session))
 

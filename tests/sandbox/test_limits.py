@@ -55,7 +55,7 @@ CASES = {
     ),
     "a forged verdict": (forged_result(status="timeout"), "crashed", "protocol"),
     "a field of the wrong type": (forged_result(status="ok", value=5), "crashed", "protocol"),
-    "a forged greeting": (forged(Ready(None, None, 1)), "crashed", "protocol"),
+    "a forged greeting": (forged(Ready(None, None, True, 0, 1)), "crashed", "protocol"),
     "progress that nobody asked for": (forged(EntryStarted(0)), "crashed", "protocol"),
     "another request's reply": (forged(Names("x")), "crashed", "protocol"),
     "an unnamed host function": (forged(HostCall("eval", b"\xc0")), "crashed", "protocol"),

@@ -20,9 +20,9 @@ from tests.support import wait_until
 async def test_cancelled_calls_that_have_not_started_do_nothing(monkeypatch):
     async with AsyncSandbox(time_limit=600) as box, box.session() as repl:
         await repl.evaluate("x = 42")
-        keeper, taken = box.sync._supervisor.base().session, []
-        take = box.sync._supervisor._take
-        monkeypatch.setattr(box.sync._supervisor, "_take", lambda *a, **k: taken.append(1) or take(*a, **k))
+        keeper, taken = box.sync._supervisor.base().origin.session, []
+        take = box.sync._supervisor.take
+        monkeypatch.setattr(box.sync._supervisor, "take", lambda *a, **k: taken.append(1) or take(*a, **k))
         stop = Stop()
         running = [asyncio.create_task(box.evaluate("time.sleep(600)", stop=stop)) for _ in range(16)]
         await asyncio.to_thread(wait_until, lambda: len(taken) == 16)
@@ -34,7 +34,7 @@ async def test_cancelled_calls_that_have_not_started_do_nothing(monkeypatch):
         await asyncio.gather(*running, waiting, return_exceptions=True)
         assert len(taken) == 16
         assert (await repl.evaluate("x")).data == 42
-        assert box.sync._supervisor.base().session == keeper
+        assert box.sync._supervisor.base().origin.session == keeper
 
 
 def test_a_base_state_that_falls_behind_is_waited_for(monkeypatch):
@@ -63,11 +63,11 @@ def test_a_state_that_gets_no_processor_is_not_blamed(monkeypatch):
     monkeypatch.setattr(state, "_ANSWER_SECONDS", 0.2)
     with Sandbox(warm=False) as box, box.session() as repl:
         repl.evaluate("x = 42")
-        parked, until = repl._state, time.monotonic() + 2
+        parked, until = repl._processes.live, time.monotonic() + 2
         thaw, wake = parked.process.thaw, parked._wake
         parked.process.thaw = lambda: None
         parked._wake = lambda: time.monotonic() > until and wake()
-        parked.add_spare()
+        parked.probed_fork().kill()
         parked.process.thaw = thaw
         assert repl.evaluate("x").data == 42
 

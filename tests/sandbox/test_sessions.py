@@ -8,7 +8,7 @@ import pytest
 
 from evalbot import AsyncSandbox, Sandbox, SandboxBusy, SandboxError, StateLost, Stop
 from evalbot.protocol.messages import Evaluate
-from tests.sandbox.processes import processes_of, stat_of
+from tests.sandbox.processes import processes_in, processes_of, stat_of
 from tests.support import wait_until
 
 
@@ -101,14 +101,14 @@ def test_closing_stops_the_running_line(box):
 def test_a_parked_state_is_frozen(jail):
     with jail.session() as repl:
         repl.evaluate("x = 1")
-        for process in repl._state.process, *repl._state.spares:
+        for process in processes_in(repl):
             wait_until(lambda process=process: stat_of(process.pid)[0] == "T")
 
 
 def test_a_lost_session_says_so_once(box):
     with box.session() as repl:
         repl.evaluate("x = 1")
-        for process in repl._state.process, *repl._state.spares:
+        for process in processes_in(repl):
             os.kill(process.pid, signal.SIGKILL)
             wait_until(process.has_ended)
         assert "lost" in repl.evaluate("x").error
@@ -153,18 +153,17 @@ def test_states_are_bounded_and_those_that_can_be_rebuilt_make_room():
         with pytest.raises(SandboxBusy):
             third.evaluate("x = 3")
         with pytest.raises(SandboxBusy):
-            first.evaluate("x = bytes(60 << 20)")
+            first.evaluate("x = b'x' * (60 << 20)")
         assert first.evaluate("x").data == 1
         del second
         assert third.evaluate("x = 3").ok
 
 
 def test_a_full_sandbox_loses_no_session():
-    """While one session waits for input, the sandbox is over its count, and another's state forks ahead."""
+    """While one session waits for input, the sandbox is full, and another's line is undone."""
 
     def ask(prompt):
         assert other.evaluate("bytes(10**10)").status == "memory"
-        wait_until(lambda: other._state.spares and not other._state.topping_up.locked())
         assert other.evaluate("x += 1").ok
         return ""
 
@@ -195,3 +194,55 @@ async def test_a_cancelled_line_has_stopped_when_its_task_ends():
             assert task.cancelled()
             assert box.stats().running == still_running
         assert session.memory_bytes >= 20 << 20
+
+
+def test_threads_last_from_line_to_line(jail):
+    with jail.session() as repl:
+        repl.run("import queue, threading; jobs, done = queue.Queue(), queue.Queue()")
+        repl.run("threading.Thread(target=lambda: [done.put(jobs.get() * 2) for _ in range(3)]).start()")
+        assert [repl.run(f"jobs.put({n}); done.get()").data for n in range(3)] == [0, 2, 4]
+
+
+def test_a_pool_works_even_after_a_line_is_undone(jail):
+    with jail.session() as repl:
+        repl.run("import concurrent.futures as f; pool = f.ThreadPoolExecutor(2); pool.submit(int).result()")
+        assert repl.run("pool.submit(abs, -1).result()").data == 1
+        assert repl.run("bytes(10**10)").status == "memory"
+        assert repl.run("pool.submit(abs, -2).result()").data == 2
+
+
+def test_after_a_line_is_undone_an_open_file_reads_on_from_where_it_was(jail):
+    with jail.session() as repl:
+        assert repl.run("f = open('a', 'rb', buffering=0); f.read(1)", files={"a": b"abcdef"}).data == b"a"
+        for _ in range(2):
+            assert repl.run("f.read(2); bytes(10**10)").status == "memory"
+            assert repl.complete("f.rea")
+        assert repl.run("f.read(1)").data == b"b"
+
+
+def test_a_live_process_killed_from_outside_loses_nothing(jail):
+    with jail.session() as repl:
+        repl.evaluate("x = 1")
+        live, _ = processes_in(repl)
+        live.kill()
+        wait_until(live.has_ended)
+        assert repl.evaluate("x").data == 1
+
+
+def test_a_session_outlasts_its_processes_cpu_limit(jail, monkeypatch):
+    with jail.session() as repl:
+        first = repl.evaluate("import os; x = 1; os.getpid()").data
+        assert repl.evaluate("os.getpid()").data == first
+        monkeypatch.setattr("evalbot.sandbox.session.cpu_seconds", lambda pid, used=[125]: used.pop() if used else 0)
+        assert repl.evaluate("x, os.getpid() == " + str(first)).data == (1, False)
+
+
+def test_states_are_charged_for_what_they_really_hold():
+    with Sandbox(policy="kernel-only", prelude="shared = bytearray(b'x' * (60 << 20))") as box:
+        others = [box.session() for _ in range(9)]
+        assert all(other.evaluate("1").ok for other in others)
+        with box.session() as repl:
+            assert repl.evaluate("untouched = bytes(200 << 20)").ok
+            assert repl.memory_bytes < 30 << 20
+            assert repl.evaluate("shared[::4096] = bytes(len(shared[::4096]))").ok
+            assert 60 << 20 < repl.memory_bytes < 90 << 20
