@@ -67,7 +67,7 @@ class Interpreter:
         self.session_input: SessionInput | None = None
         self.read_as: str | None = None  # the current request's code, if its repair was a guess
         self._loop: TopLevelLoop | None = None
-        self.whitelist = Whitelist(settings.policy, settings.modules)
+        self.whitelist = Whitelist(settings.policy, [*settings.modules, *settings.required_modules])
 
         self._our_main = sys.modules["__main__"]
         main = sys.modules["__main__"] = type(sys)("__main__")
@@ -83,8 +83,10 @@ class Interpreter:
         if sys.version_info < (3, 14):  # as in Python's own __main__
             self.namespace["__annotations__"] = {}
 
-        automatic = (*modules.automatic(settings.policy), *settings.modules) if settings.auto_import else ()
-        self.auto_import = AutoImport(automatic, self.builtins, self.namespace, self.whitelist.allows)
+        automatic = modules.automatic(settings.policy, settings.modules, settings.required_modules)
+        self.auto_import = AutoImport(
+            automatic if settings.auto_import else (), self.builtins, self.namespace, self.whitelist.allows
+        )
         self.compiler = Compiler(settings.policy, self.whitelist, self.auto_import)
 
     def read(self, snippet: Snippet) -> str:

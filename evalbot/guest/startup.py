@@ -10,7 +10,7 @@ import sys
 
 from evalbot.guest import adapters, evaluation, replies
 from evalbot.guest.interpreter import Interpreter
-from evalbot.guest.whitelist import SCIENCE, load
+from evalbot.guest.whitelist import load
 from evalbot.protocol.messages import HostCall, HostError, Snippet
 
 TYPE_CHECKING = False
@@ -41,9 +41,8 @@ def make_interpreter(settings: Start, link: Link) -> Interpreter:
     interpreter.builtins["HostError"] = HostError
     if settings.policy != "strict":
         _add_site_builtins()
-    # First matplotlib, which fails in the jail if another module imports it the plain way.
-    for name in sorted(settings.modules, key=lambda name: not name.startswith("matplotlib")):
-        _require(name)
+    if settings.modules:
+        _load_modules(settings)
     for name in settings.star_imports:
         if settings.policy != "kernel-only" and not interpreter.whitelist.allows(name):
             raise ValueError(f"module '{name}' is not on the whitelist")
@@ -105,12 +104,21 @@ def _add_site_builtins() -> None:
     )
 
 
+def _load_modules(settings: Start) -> None:
+    from evalbot.guest import science
+
+    available = {name.partition(".")[0] for name in (*settings.modules, *settings.required_modules)}
+    science.prepare(available)
+    for name in settings.preload:
+        _require("matplotlib.pyplot" if name == "matplotlib" else name)
+    science.map_libraries(available)
+
+
 def _require(name: str) -> object:
     try:
         return load(name)
     except Exception as error:
-        hint = " (evalbot's `science` extra installs it)" * (name in SCIENCE and type(error) is ModuleNotFoundError)
-        raise ValueError(f"module '{name}' cannot be imported: {type(error).__name__}: {error}{hint}") from None
+        raise ValueError(f"module '{name}' cannot be imported: {type(error).__name__}: {error}") from None
 
 
 def _import_star(interpreter: Interpreter, name: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from evalbot.guest.compiler import Quietly
-from evalbot.guest.whitelist import SCIENCE, load
+from evalbot.guest.whitelist import load
 from evalbot.protocol import frames
 from evalbot.protocol.messages import PROBE_CODE, Evaluate
 from evalbot.protocol.modules import ALLOWED, PRELOADED
@@ -46,10 +46,10 @@ _BODIES = {code: Evaluate(code, wants_data=True).pack()[frames.HEADER_BYTES :] f
 def preload(interpreter: Interpreter) -> None:
     for name in (*PRELOADED, *_LAZY, *(f"evalbot.guest.{name}" for name in _OURS)):
         _load_lean(name)
-    if libraries := SCIENCE & {name.partition(".")[0] for name in interpreter.settings.modules}:
+    if interpreter.settings.modules:
         from evalbot.guest import science
 
-        science.warm(libraries)
+        science.warm()
 
 
 def _load_lean(name: str) -> None:
@@ -66,6 +66,8 @@ def _load_lean(name: str) -> None:
 
 def preload_everything(interpreter: Interpreter) -> None:
     """For a host on which no file can be opened once the sandbox has started."""
+    for name in interpreter.settings.modules:
+        load(name)
     preload(interpreter)
     listed = [name for name in (*ALLOWED, *_SUBMODULES) if name not in _ACT_WHEN_IMPORTED]
     if interpreter.settings.policy == "strict":

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
-SCIENCE = frozenset({"numpy", "sympy", "matplotlib"})
-# Each is installed with the library, and its users import it.
-_COMPANIONS = {"matplotlib": "mpl_toolkits", "sympy": "mpmath"}
 _REASON_FOR = {name: reason for reason, names in REASONS.items() for name in names}
 _PROCESS_STARTERS = (
     *("system", "popen", "fork", "forkpty", "posix_spawn", "posix_spawnp", "execv", "execve"),
@@ -30,10 +27,6 @@ _real_import = builtins.__import__
 
 def load(name: str) -> ModuleType:
     """Import it, whatever the policy."""
-    if name.partition(".")[0] == "matplotlib" and "matplotlib" not in sys.modules:
-        from evalbot.guest import science
-
-        science.load_matplotlib()
     _real_import(name)
     return sys.modules[name]
 
@@ -42,7 +35,7 @@ class Whitelist:
     """A listed module brings its submodules with it. Its parent packages are only a way to reach it."""
 
     def __init__(self, policy: str, added: list[str]) -> None:
-        self._added = frozenset({*added, *(_COMPANIONS.get(name, name) for name in added)})
+        self._added = frozenset(added)
         self._listed = self._added.union(STRICT if policy == "strict" else ALLOWED)
         self._library_path, self._finders = sys.path.copy(), sys.meta_path.copy()
         self._installed: dict[str, bool] = {}

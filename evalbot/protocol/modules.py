@@ -27,7 +27,7 @@ AUTOMATIC = (
     # Submodules that their packages leave unloaded, for a script that is saved from the web page to import.
     *("html.parser", "importlib.util", "logging.handlers", "unittest.mock", "xml.etree.ElementTree"),
 )
-ALIASES = {"np": "numpy", "sp": "sympy", "plt": "matplotlib.pyplot"}
+ALIASES = {"np": "numpy", "pd": "pandas", "sp": "sympy", "plt": "matplotlib.pyplot"}
 
 # The default whitelist. The rest of it is seldom used, acts when imported, or has a name that suits a variable.
 ALLOWED = (
@@ -65,5 +65,7 @@ REASONS = {
 }
 
 
-def automatic(policy: str) -> tuple[str, ...]:
-    return STRICT if policy == "strict" else AUTOMATIC
+def automatic(policy: str, added: list[str], required: list[str]) -> tuple[str, ...]:
+    """Of what the added modules require, only those with an alias need no import."""
+    aliased = {module.partition(".")[0] for module in ALIASES.values()}
+    return (*(STRICT if policy == "strict" else AUTOMATIC), *added, *sorted(aliased.intersection(required)))

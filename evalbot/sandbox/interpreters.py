@@ -62,7 +62,7 @@ class Interpreter:
         self.site_folders: list[str] = facts["site_folders"]
         self.modules: list[str] = facts["modules"]  # those that it has
         self.places: list[Place] = [*needed, *facts["places"], *facts["optional"], *spare]  # the first of a name counts
-        named = {name.partition(".")[0] for name in ("evalbot", *modules)}
+        named = {name.partition(".")[0] for name in ("evalbot", *modules)} | sys.stdlib_module_names
         self.required_modules = sorted({name for name, _ in facts["places"] if name[:1].isalpha()} - named)
         self._missing = {*modules} - {*self.modules}
 

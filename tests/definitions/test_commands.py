@@ -256,6 +256,22 @@ def test_numpy_values_are_fixed_for_good(tmp_path, generator):
         assert bot.ask("np.random.rand()") != bot.ask("np.random.rand()")
 
 
+@pytest.mark.parametrize("code", ["r = np.random.rand()", "from sympy import randprime; r = randprime(2, 10**9)"])
+@pytest.mark.science
+def test_a_stored_value_does_not_depend_on_what_is_preloaded(tmp_path, code):
+    pytest.importorskip("sympy")
+    values = []
+    for preload in [], ["numpy", "sympy"], []:
+        with (
+            evalbot.Sandbox(modules=["numpy", "sympy"], preload=preload, time_limit=30) as box,
+            Bot(box, tmp_path) as bot,
+        ):
+            if not values:
+                bot.let(code)
+            values.append(bot.ask("r"))
+    assert float(values[0]) > 0 and len(set(values)) == 1
+
+
 def test_a_running_definition_delays_nobody(tmp_path):
     running, release = threading.Event(), threading.Event()
 

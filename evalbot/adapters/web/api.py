@@ -229,7 +229,8 @@ def drain(events: list[dict[str, Any]]) -> bytes:
 
 def implied_imports(settings: Settings) -> dict[str, str]:
     """For each name that needs no import here, the statement that it needs elsewhere."""
-    names = (*automatic(settings.policy), *settings.modules) if settings.auto_import else ()
+    python = settings.interpreter()
+    names = automatic(settings.policy, python.modules, python.required_modules) if settings.auto_import else ()
     imports = {name: f"import {name}" for name in names}
     aliases = {alias: module for alias, module in ALIASES.items() if module.partition(".")[0] in imports}
     return imports | {alias: f"import {module} as {alias}" for alias, module in aliases.items()}

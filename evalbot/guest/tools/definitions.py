@@ -7,6 +7,7 @@ from io import TextIOWrapper
 from itertools import islice
 from time import monotonic
 
+from evalbot.guest import adapters
 from evalbot.guest.compiler import parse
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.tools.bindings import deleted_by, stored_by, users_of
@@ -63,7 +64,7 @@ def define(interpreter: Interpreter, request: messages.Define) -> list[Outward]:
 
         snapshot = Snapshot(interpreter)
     before = namespace.copy()
-    _seed(request.seed, source)
+    _seed(request.seed)
     interpreter.sources[filename] = source
     started = monotonic()
     interpreter.execute((code, None))
@@ -93,7 +94,7 @@ def load_entries(interpreter: Interpreter, request: messages.LoadEntries) -> lis
             code = _compile_in_place(interpreter, source, request.filename, line)
         else:
             code = _compile(interpreter, source, _STORED, stored=True)
-        _seed(seed, source)
+        _seed(seed)
         count = len(namespace)
         interpreter.execute((code, None))
         if edited and request.wants_names:
@@ -125,22 +126,12 @@ def _compile_in_place(interpreter: Interpreter, source: str, filename: str, line
     return _compile(interpreter, "\n" * (line - 1) + source, filename, stored=True)
 
 
-def _seed(seed: int | None, source: str) -> None:
+def _seed(seed: int | None) -> None:
     """Seed the libraries' global generators, or with None draw them afresh. Stored values depend on exactly this."""
-    modules = sys.modules
     if seed is not None:
-        if "random" not in modules:
-            load("random")
-        # numpy imports its generator on first use, which would be too late.
-        imports_numpy = "random" in source and ("import numpy" in source or "from numpy" in source)
-        if "numpy.random" not in modules and ("numpy" in modules or imports_numpy):
-            try:
-                load("numpy.random")
-            except ImportError:
-                pass
+        load("random")
     for name in "random", "numpy.random", "sympy.core.random":
-        if name in modules:
-            modules[name].seed(seed)
+        adapters.after_import(name, lambda module: module.seed(seed))  # the entry itself may be the first to import it
 
 
 def _names(keys: Iterable[object]) -> list[str]:
