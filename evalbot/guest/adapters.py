@@ -26,6 +26,11 @@ def after_import(name: str, adapt: Callable[[Any], object]) -> None:
         _waiting[name] = adapt
 
 
+def forget(name: str) -> None:
+    """Take back `after_import`, if the module has not been loaded since."""
+    _waiting.pop(name, None)
+
+
 class _AdaptingFinder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import sys
 
+from evalbot.guest import adapters
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_GENERATORS = ("random", "numpy.random", "sympy.core.random")
+
+
+def seed(value: int | None) -> None:
+    """Until the next fork; None draws them afresh. Stored definitions' values depend on exactly this."""
+    for name in _GENERATORS:
+        adapters.after_import(name, lambda module: module.seed(value))  # the entry may be the first to import it
+
 
 def reseed() -> None:
+    for name in _GENERATORS:
+        adapters.forget(name)
     if random := sys.modules.get("random"):
         random.seed()
     if numpy_random := sys.modules.get("numpy.random"):

@@ -46,12 +46,45 @@ class Sandbox:
         box._set_up(settings, spawn)
         return box
 
-    def _set_up(self, settings: Settings, spawn: bool) -> None:
+    def _set_up(self, settings: Settings, spawn: bool, parent: Sandbox | None = None) -> None:
         keeper = launch.spawn(settings) if spawn else None
         from evalbot.sandbox.supervisor import Supervisor
 
-        self.settings = settings
-        self._supervisor: Supervisor = Supervisor(settings, keeper)
+        self.settings, self._parent = settings, parent
+        self._supervisor: Supervisor = Supervisor(settings, keeper, parent._supervisor if parent else None)
+        self._others: dict[str, Sandbox] = {}
+
+    @property
+    def version(self) -> str:
+        """Its Python's, such as "3.11.7", or "3.14.2t" if that is free-threaded."""
+        return self.settings.interpreter().version
+
+    @property
+    def modules(self) -> list[str]:
+        """Those of the named modules that its Python has."""
+        return list(self.settings.interpreter().modules)
+
+    @property
+    def pythons(self) -> list[str]:
+        """The names that `under` takes. The default Python is first, and goes by its version, such as "3.11"."""
+        if self._parent:
+            return self._parent.pythons
+        python, others = self.settings.interpreter(), self.settings.pythons
+        return [next(name for name in (python.short_version, python.version, "default") if name not in others), *others]
+
+    def under(self, name: str) -> Sandbox:
+        """The sandbox of one of `pythons`. It starts at its first use, shares this one's limits, and closes with it."""
+        if self._parent:
+            return self._parent.under(name)
+        if name not in self.settings.pythons:
+            if name in ("default", self.pythons[0]):
+                return self
+            raise ValueError(f"there is no Python called {name!r}; there is {', '.join(self.pythons)}")
+        if (other := self._others.get(name)) is None:
+            other = Sandbox.__new__(Sandbox)
+            other._set_up(self.settings.under(name), spawn=False, parent=self)
+            other = self._others.setdefault(name, other)  # another thread may have been first
+        return other
 
     def wait_until_ready(self) -> None:
         """Raises SandboxError if the host allows no jail, and ValueError if a module or the prelude fails."""
@@ -139,6 +172,12 @@ class Sandbox:
 
     def close(self) -> None:
         self._supervisor.close()
+        for other in list(self._others.values()):
+            other.close()
+        if self._parent:  # so that it can be started again
+            others = self._parent._others
+            for name in [name for name, box in list(others.items()) if box is self]:
+                others.pop(name, None)
 
     def __enter__(self) -> Self:
         return self

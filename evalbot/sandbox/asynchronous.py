@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import copy
 from collections.abc import Callable, Coroutine, Generator
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -40,6 +41,24 @@ class AsyncSandbox:
         self.settings = self.sync.settings
         # Every session may hold a thread while it waits for input().
         self._threads = Threads(int(self.settings.max_states + self.settings.max_running))
+
+    @property
+    def version(self) -> str:
+        return self.sync.version
+
+    @property
+    def modules(self) -> list[str]:
+        return self.sync.modules
+
+    @property
+    def pythons(self) -> list[str]:
+        return self.sync.pythons
+
+    def under(self, name: str) -> Self:
+        other = copy.copy(self)
+        other.sync = self.sync.under(name)
+        other.settings = other.sync.settings
+        return self if other.sync is self.sync else other
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a blocking function, such as one that uses `sync`, in this sandbox's threads."""

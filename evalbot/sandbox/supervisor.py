@@ -48,9 +48,11 @@ _ROWS_SECONDS = 1  # in one process: this keeps it clear of its CPU rlimit, and 
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
-        """`keeper` is what launch.spawn returned, for a caller that started it early."""
-        self.settings = settings
+    def __init__(
+        self, settings: Settings, keeper: tuple[int, Socket] | None = None, parent: Supervisor | None = None
+    ) -> None:
+        """`keeper` is what launch.spawn returned, for a caller that started it early. It shares `parent`'s limits."""
+        self.settings, self._parent = settings, parent
         self._closed = False
         self._start_afresh(keeper)
 
@@ -58,8 +60,13 @@ class Supervisor:
         self._owner = os.getpid()
         self._base = keeper and BaseState(self.settings, keeper)
         self._building = threading.Lock()
-        self.queue = RunQueue(self.settings.max_running)
-        self.quota = StateQuota(self.settings.max_states, self.settings.state_memory_mb * 2**20)
+        if self._parent:
+            self._parent.notice_fork()
+            self.queue: RunQueue = self._parent.queue
+            self.quota: StateQuota = self._parent.quota
+        else:
+            self.queue = RunQueue(self.settings.max_running)
+            self.quota = StateQuota(self.settings.max_states, self.settings.state_memory_mb * 2**20)
         self._preforker: Preforker | None = None
 
     def notice_fork(self) -> None:
@@ -71,18 +78,26 @@ class Supervisor:
         """The base state, built if there is none or it has died."""
         self.notice_fork()
         with self._building:
-            if self._closed:
+            if self._closed or (self._parent and self._parent._closed):
                 raise SandboxError("the sandbox is closed")
-            if self._base is None or self._base.closed:
-                self._base = BaseState(self.settings)
-            if not self._base.is_ready:
-                self._base.await_ready()
-                if self.settings.warm and not self._preforker:
-                    from evalbot.sandbox.prefork import Preforker
+            try:
+                return self._ready_base()
+            except ValueError as error:
+                if not self._parent:
+                    raise
+                raise SandboxError(str(error)) from None  # its caller is evaluating, not choosing settings
 
-                    self._preforker = Preforker(self.quota, self.queue)
-                self._fork_ahead(self._base)
-            return self._base
+    def _ready_base(self) -> BaseState:
+        if self._base is None or self._base.closed:
+            self._base = BaseState(self.settings)
+        if not self._base.is_ready:
+            self._base.await_ready()
+            if self.settings.warm and not self._preforker:
+                from evalbot.sandbox.prefork import Preforker
+
+                self._preforker = Preforker(self.quota, self.queue)
+            self._fork_ahead(self._base)
+        return self._base
 
     def run(
         self,

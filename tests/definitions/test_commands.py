@@ -269,6 +269,7 @@ def test_a_stored_value_does_not_depend_on_what_is_preloaded(tmp_path, code):
             if not values:
                 bot.let(code)
             values.append(bot.ask("r"))
+            assert bot.ask("np.random.rand()") != bot.ask("np.random.rand()")
     assert float(values[0]) > 0 and len(set(values)) == 1
 
 

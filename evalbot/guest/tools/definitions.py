@@ -7,7 +7,7 @@ from io import TextIOWrapper
 from itertools import islice
 from time import monotonic
 
-from evalbot.guest import adapters
+from evalbot.guest import randomness
 from evalbot.guest.compiler import parse
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.tools.bindings import deleted_by, stored_by, users_of
@@ -64,7 +64,7 @@ def define(interpreter: Interpreter, request: messages.Define) -> list[Outward]:
 
         snapshot = Snapshot(interpreter)
     before = namespace.copy()
-    _seed(request.seed)
+    randomness.seed(request.seed)
     interpreter.sources[filename] = source
     started = monotonic()
     interpreter.execute((code, None))
@@ -94,7 +94,7 @@ def load_entries(interpreter: Interpreter, request: messages.LoadEntries) -> lis
             code = _compile_in_place(interpreter, source, request.filename, line)
         else:
             code = _compile(interpreter, source, _STORED, stored=True)
-        _seed(seed)
+        randomness.seed(seed)
         count = len(namespace)
         interpreter.execute((code, None))
         if edited and request.wants_names:
@@ -124,14 +124,6 @@ def _compile_in_place(interpreter: Interpreter, source: str, filename: str, line
     earlier = interpreter.sources.get(filename, "")
     interpreter.sources[filename] = earlier + "\n" * (line - 1 - earlier.count("\n")) + source
     return _compile(interpreter, "\n" * (line - 1) + source, filename, stored=True)
-
-
-def _seed(seed: int | None) -> None:
-    """Seed the libraries' global generators, or with None draw them afresh. Stored values depend on exactly this."""
-    if seed is not None:
-        load("random")
-    for name in "random", "numpy.random", "sympy.core.random":
-        adapters.after_import(name, lambda module: module.seed(seed))  # the entry itself may be the first to import it
 
 
 def _names(keys: Iterable[object]) -> list[str]:
