@@ -22,6 +22,7 @@ ERROR_LIMIT = 4096
 TRACEBACK_LIMIT = 16384
 _MAX_LINE = 500  # a longer source line is left out: its carets would help nobody
 _END_FRAMES = 15
+_NO_SITE = ". Site initialization is disabled"  # how 3.15 explains any missing module here, which would mislead
 
 
 def error_line(error: Any, advice: str = "") -> str:
@@ -57,7 +58,8 @@ def hint(error: Any, auto_import: AutoImport) -> str:
 def _pythons_hint(error: BaseException) -> str:
     message = str(error)
     if sys.version_info >= (3, 12):
-        return str(traceback.TracebackException.from_exception(error, limit=0)).removeprefix(message)
+        whole = str(traceback.TracebackException.from_exception(error, limit=0))
+        return whole.removeprefix(message).partition(_NO_SITE)[0]
     with redirect_stderr(io.StringIO()) as report:  # only the interpreter's own report has it
         sys.__excepthook__(type(error), error, error.__traceback__)
     ending = report.getvalue().rpartition(f": {message}")[2].partition("\n")[0]
@@ -97,6 +99,7 @@ def _summarise(error: BaseException, sources: Sources) -> traceback.TracebackExc
     pending = [whole]
     while pending:
         summary = pending.pop()
+        summary._str = str(summary).partition(_NO_SITE)[0]  # type: ignore[attr-defined]
         own = [frame for frame in summary.stack if frame.filename in sources or frame.filename.startswith(OWN_FILES)]
         for filename in sources.keys() & {frame.filename for frame in own} - linecache.cache.keys():
             sources[filename] = sources[filename]  # the code has cleared the cache

@@ -45,7 +45,7 @@ def test_it_starts_at_its_first_use_and_closes_with_its_parent(pythons, tmp_path
         assert box.evaluate("1").ok and not (tmp_path / "started").exists()
         with other:
             assert other.evaluate("1").ok and (tmp_path / "started").exists()
-        session = box.under("new")._supervisor.base().session
+        session = box.under("new")._supervisor.base().origin.session
         assert in_session(session)
     wait_until(lambda: not in_session(session))
     for name in "new", "unused":
@@ -77,9 +77,8 @@ def test_the_limit_on_states_is_shared(pythons):
             assert first.evaluate("x = 1").ok and box.stats().state_bytes > 0
             with pytest.raises(SandboxBusy):
                 second.evaluate("x = 1")
-        other = box.under("free")
-        kept = other.session()
-        assert kept.evaluate("x = 1").ok
+        with box.under("free").session() as third:
+            assert third.evaluate("x = 1").ok
 
 
 def test_a_forked_application_still_shares_them(pythons):
@@ -103,7 +102,8 @@ def test_a_module_is_missing_only_where_it_is_not_installed(pythons, tmp_path):
         assert (box.modules, other.modules) == (["iniconfig"], ["theirs"])
         assert other.evaluate("answer").data == 42 and box.evaluate("IniConfig").ok
         assert box.evaluate("import theirs").error == "ModuleNotFoundError: No module named 'theirs'"
-        assert other.evaluate("import iniconfig").error == "ModuleNotFoundError: No module named 'iniconfig'"
+        missing = other.evaluate("import iniconfig")
+        assert missing.error == missing.traceback.splitlines()[-1] == "ModuleNotFoundError: No module named 'iniconfig'"
     with pytest.raises(ValueError, match="misspelt is not installed in any of the Pythons"):
         Sandbox(pythons={"new": python}, modules=["misspelt"])
 
