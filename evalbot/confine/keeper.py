@@ -66,6 +66,7 @@ def start(link: frames.Link, view: View) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # children and orphans are reaped as they end
+    seccomp.libseccomp()  # while the loader can still find it. It stays loaded
     trial = start_trial(view)
     import evalbot.guest.server  # noqa: F401 (during the trial, and while its bytecode can still be written)
 
@@ -76,7 +77,6 @@ def start(link: frames.Link, view: View) -> None:
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
-    may_be_nobody = all(map(is_public, view.shown))
     root = None if host.without_namespaces else EmptyRoot(view)
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     if base := os.fork():
@@ -84,7 +84,7 @@ def start(link: frames.Link, view: View) -> None:
     own_size = os.open("self/statm", os.O_RDONLY, dir_fd=root.proc if root else os.open("/proc", os.O_PATH))
     os.dup2(own_size, _SOCKET + 1)
     libc.close_range(_SOCKET + 2)
-    run_base(link, settings, view, host, may_be_nobody, own_size=_SOCKET + 1)
+    run_base(link, settings, view, host, own_size=_SOCKET + 1)
 
 
 def start_trial(view: View) -> Callable[[], Host]:
@@ -115,7 +115,7 @@ def start_trial(view: View) -> Callable[[], Host]:
     return outcome
 
 
-def run_base(link: frames.Link, settings: Start, view: View, host: Host, may_be_nobody: bool, own_size: int) -> None:
+def run_base(link: frames.Link, settings: Start, view: View, host: Host, own_size: int) -> None:
     from evalbot.guest.server import Server
 
     has_root = not host.without_namespaces
@@ -126,7 +126,7 @@ def run_base(link: frames.Link, settings: Start, view: View, host: Host, may_be_
     libc.size_threads(_THREAD_STACK_BYTES)
     os.environ["HOME"] = "/tmp"  # where libraries' caches do not pass for files that the code made
 
-    if may_be_nobody:
+    if all(map(is_public, view.shown)):
         leave_root()
     privileges.drop(keeping=privileges.CAP_SYS_CHROOT if scratch == messages.MOUNTED else None)
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)

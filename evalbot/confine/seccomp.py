@@ -72,7 +72,7 @@ class Filter:
     """
 
     def __init__(self, default: int, rules: list[Rule]) -> None:
-        library = _libseccomp()
+        library = libseccomp()
         library.seccomp_init.restype = ctypes.c_void_p
         context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(default)))
         for action, names, *conditions in rules:
@@ -105,7 +105,7 @@ def can_listen() -> bool:
     return True
 
 
-def _libseccomp() -> ctypes.CDLL:
+def libseccomp() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:
@@ -174,5 +174,5 @@ def next_call(listener: int) -> Call | None:
 
 def number_of(name: str) -> int:
     """A call's number on this machine, or a negative one if it has no such call."""
-    number: int = _libseccomp().seccomp_syscall_resolve_name(name.encode())
+    number: int = libseccomp().seccomp_syscall_resolve_name(name.encode())
     return number

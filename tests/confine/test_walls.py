@@ -181,7 +181,8 @@ def test_other_processes_are_out_of_reach(run, probe):
         "signal.signal(signal.SIGCHLD, signal.SIG_DFL)",
         # Memory that the address-space limit would not count, or that would outlive the child.
         "call('memfd_create', b'x', 0)",
-        "mmap.mmap(-1, 4096)",
+        # The guest makes Python's anonymous mappings private, so this asks the C library.
+        "if ctypes.CDLL(None).mmap(0, 4096, 3, mmap.MAP_SHARED | mmap.MAP_ANON, -1, 0) == -1: raise PermissionError",
         "fcntl.fcntl(os.pipe()[0], fcntl.F_SETPIPE_SZ, 1 << 20)",
         "a, b = socket.socketpair(); a.send(b'x', socket.MSG_OOB)",
         "socket.socketpair()[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)",
