@@ -1,37 +1,46 @@
-"""The reference for differential tests: programs run by plain CPython, each in a fork of one fresh interpreter."""
+"""The reference for differential tests: programs run as scripts by plain CPython, each in an empty folder."""
 
-import json
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-_RUNNER = """
-import io, json, os, sys, types
-for program in json.load(sys.stdin):
-    if os.fork():
-        os.wait()
-        continue
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    if "__annotations__" in globals():  # before Python 3.14
-        main.__annotations__ = {}
-    sys.stdout, error = io.StringIO(), None
-    try:
-        exec(compile(program, "<input>", "exec"), vars(main))
-    except BaseException as raised:
-        error = type(raised).__name__
-    print(json.dumps([sys.stdout.getvalue(), error]), file=sys.__stdout__, flush=True)
-    os._exit(0)
-"""
+_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1", "TZ": "UTC"}
+_TRACEBACK = "Traceback (most recent call last):\n"
+
+
+def read_programs(name):
+    return Path(__file__).with_name(name).read_text(encoding="utf-8").removesuffix("\n").split("\n\n")
 
 
 def run_plainly(programs):
-    """For each program, what it printed and the name of what it raised."""
-    command = [sys.executable, "-I", "-c", _RUNNER]
-    done = subprocess.run(command, input=json.dumps(programs), capture_output=True, text=True, check=True)
-    return [tuple(json.loads(line)) for line in done.stdout.splitlines()]
+    """For each program, what it printed and the last line of its traceback."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(_run, programs))
+
+
+def _run(program):
+    with tempfile.TemporaryDirectory() as folder:
+        script, work = Path(folder, "script.py"), Path(folder, "work")
+        script.write_text(program + "\n", encoding="utf-8")
+        work.mkdir()
+        done = subprocess.run(
+            [sys.executable, "-u", script],
+            cwd=work,
+            env=_ENVIRONMENT | {"PYTHONPATH": str(work)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=60,
+        )
+    output = done.stdout.decode().replace(str(script), "<input>")
+    if not done.returncode:
+        return output, None
+    printed, _, traceback = output.partition(_TRACEBACK)
+    return printed, traceback.removesuffix("\n").rpartition("\n")[2]
 
 
 def outcome(result):
     """The same, of a Result."""
-    if result.status == "error":
-        return result.output, result.error.partition(":")[0].rpartition(".")[2]
-    return result.output, None if result.ok else result.status
+    return result.output, result.error and result.error.rpartition("\n")[2]
