@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from _frozen_importlib_external import FileFinder, SourceFileLoader  # importlib.machinery would slow a cold start
 
+from evalbot.protocol.messages import WORKING_FOLDER
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-WORKING_FOLDER = "/sandbox"
 OWN_FILES = WORKING_FOLDER + "/"
 
 _waiting: dict[str, Callable[[Any], object]] = {}

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from evalbot.guest.auto_import import AutoImport
     from evalbot.guest.whitelist import Whitelist
 
-    # The statements, and the expression that ends them. Either may be missing.
-    Compiled = tuple[CodeType | None, CodeType | None]
+    # The code, and how it gives a value: LONE, LAST or not at all.
+    Compiled = tuple[CodeType, str | None]
 
+LONE = "lone"  # it is one expression
+LAST = "last"  # it ends in one, whose value it stores as VALUE. Compiled apart, the two would not share constants
+VALUE = "<value>"
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _IGNORE_ALL = ("ignore", None, Warning, None, 0)
 
@@ -65,14 +68,14 @@ class Compiler:
         # Most likely a lone expression, which needs no tree. A bad escape would be warned of again if it is not.
         if ";" not in source and "\n" not in source and "\\" not in source and self._policy != "strict":
             try:
-                last = _compile(source, filename, "eval")
+                code = _compile(source, filename, "eval")
             except SyntaxError:
                 pass
             else:
-                if self._names_modules(last) and self._auto_import.prepare(tree := parse(source, filename)):
+                if self._names_modules(code) and self._auto_import.prepare(tree := parse(source, filename)):
                     with Quietly():
-                        return self._compile_parts(tree, filename, wants_value=True)
-                return None, last
+                        return self._compile_unchecked(tree, filename, wants_value=True)
+                return code, LONE
         return self.compile_tree(_compile(source, filename, "exec", _ast.PyCF_ONLY_AST), filename)
 
     def compile_statements(self, source: str, filename: str, *, stored: bool = False) -> Compiled:
@@ -87,11 +90,10 @@ class Compiler:
         self, tree: _ast.Module, filename: str, *, wants_value: bool = True, stored: bool = False
     ) -> Compiled:
         """It may change the tree."""
-        compiled = self._compile_parts(tree, filename, wants_value)
+        compiled = self._compile_unchecked(tree, filename, wants_value)
         if self._policy != "kernel-only":
             self._check_imports(tree)
-        names_modules = [self._names_modules(code) for code in compiled if code]
-        changed = any(names_modules) and self._auto_import.prepare(tree, anywhere=stored)
+        changed = self._names_modules(compiled[0]) and self._auto_import.prepare(tree, anywhere=stored)
         if self._policy == "strict":
             from evalbot.guest import strict
 
@@ -99,27 +101,28 @@ class Compiler:
         elif not changed:
             return compiled
         with Quietly():
-            return self._compile_parts(tree, filename, wants_value)
+            return self._compile_unchecked(tree, filename, wants_value)
 
     def keep_futures(self, compiled: Compiled) -> None:
         """Let its `from __future__ import annotations` hold for all later code, as in Python's REPL."""
-        if compiled[0]:
-            self._future |= compiled[0].co_flags & annotations.compiler_flag
+        self._future |= compiled[0].co_flags & annotations.compiler_flag
 
-    def _compile_parts(self, tree: _ast.Module, filename: str, wants_value: bool) -> Compiled:
-        statements, ending, body, last = tree.body, None, None, None
-        if wants_value and statements and isinstance(final := statements[-1], _ast.Expr):
-            statements, ending = statements[:-1], final.value
+    def _compile_unchecked(self, tree: _ast.Module, filename: str, wants_value: bool) -> Compiled:
+        root: _ast.mod = tree
+        ending = None
+        if wants_value and tree.body and isinstance(last := tree.body[-1], _ast.Expr):
+            if len(tree.body) == 1:
+                root, ending = _ast.Expression(last.value), LONE
+            else:
+                place: Any = {attribute: getattr(last, attribute) for attribute in last._attributes}
+                store = _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], last.value, **place)
+                root, ending = _ast.Module([*tree.body[:-1], store], []), LAST
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(3 * limit)  # Python 3.11 takes source three times as deep as it takes a tree
         try:
-            if statements or not wants_value:
-                body = _compile(_ast.Module(statements, []), filename, "exec", self._future)
-            if ending:
-                last = _compile(_ast.Expression(ending), filename, "eval")
+            return _compile(root, filename, "eval" if ending == LONE else "exec", self._future), ending
         finally:
             sys.setrecursionlimit(limit)
-        return body, last
 
     def _check_imports(self, tree: _ast.Module) -> None:
         """Code whose imports are all listed does without RestrictedPython, which loads more slowly than Python."""

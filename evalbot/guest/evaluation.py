@@ -60,9 +60,9 @@ def _run_script(interpreter: Interpreter, compiled: Compiled, wants_data: bool, 
     threads, callbacks = _thread._count(), _exit_callbacks()
     interpreter.namespace["__file__"] = INPUT  # by which `inspect` finds a class's source
     try:
-        messages = replies.success(interpreter, compiled, interpreter.execute(compiled), wants_data, preview)
+        messages = replies.success(interpreter, compiled[1], interpreter.execute(compiled), wants_data, preview)
     except BaseException as error:
-        messages = replies.ending(interpreter, error)
+        messages = replies.uncaught(interpreter, error)
     if _thread._count() > threads and (threading := sys.modules.get("threading")):
         threading._shutdown()
     if _exit_callbacks() > callbacks:
@@ -111,9 +111,9 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
         value = interpreter.execute(compiled)
         if value is not None:
             interpreter.builtins["_"] = value
-        return replies.success(interpreter, compiled, value, request.wants_data)
+        return replies.success(interpreter, compiled[1], value, request.wants_data)
     except BaseException as error:
-        return replies.ending(interpreter, error)
+        return replies.uncaught(interpreter, error)
     finally:
         _flush()
         interpreter.randomness.remember()
@@ -153,9 +153,9 @@ def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
     def run_row(interpreter: Interpreter, inputs: bytes) -> list[Outward]:
         _take_inputs(interpreter, inputs)
         try:
-            return replies.success(interpreter, compiled, interpreter.execute(compiled), request.wants_data)
+            return replies.success(interpreter, compiled[1], interpreter.execute(compiled), request.wants_data)
         except BaseException as error:
-            return replies.ending(interpreter, error)
+            return replies.uncaught(interpreter, error)
 
     print_to(_FramedOutput(interpreter.link), _FramedOutput(interpreter.link))
     for inputs in request.rows:

@@ -4,12 +4,9 @@ import asyncio
 import selectors
 import signal
 import threading
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from inspect import CO_COROUTINE
-from types import CodeType
 from typing import Any
-
-_TOP_LEVEL = "<await>"
 
 
 class _Selector(selectors.PollSelector):
@@ -37,23 +34,11 @@ class TopLevelLoop(asyncio.SelectorEventLoop):
         super().__init__(_Selector())
         self._is_open = True
 
-    def execute(self, compiled: tuple[CodeType | None, CodeType | None], namespace: dict[str, Any]) -> object:
-        """Both parts run in one task, since the one that does not await may start what the other awaits."""
-
-        async def main() -> object:
-            value = None
-            for code in filter(None, compiled):
-                value = eval(code, namespace)
-                if code.co_flags & CO_COROUTINE:
-                    value = await value
-            return value
-
-        # Its task's repr shows both.
-        main.__qualname__, main.__code__ = "<module>", main.__code__.replace(co_filename=_TOP_LEVEL)
+    def execute(self, coroutine: Coroutine[Any, Any, object]) -> object:
         self._open()
         self.set_default_executor(executor := ThreadPoolExecutor(thread_name_prefix="asyncio"))
         try:
-            return self.run_until_complete(main())
+            return self.run_until_complete(coroutine)
         finally:
             executor.shutdown(wait=False)
             if not self._signal_handlers:  # they write to the pair

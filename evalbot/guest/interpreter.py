@@ -7,7 +7,7 @@ import sys
 
 from evalbot.guest import adapters
 from evalbot.guest.auto_import import AutoImport
-from evalbot.guest.compiler import Compiler
+from evalbot.guest.compiler import LAST, VALUE, Compiler
 from evalbot.guest.randomness import Randomness
 from evalbot.guest.whitelist import Whitelist, load
 from evalbot.protocol import modules
@@ -113,18 +113,17 @@ class Interpreter:
 
     def execute(self, compiled: Compiled) -> object:
         """Run it in the namespace, and return the last expression's value or None. Raises what the code raises."""
-        body, last = compiled
+        code, ending = compiled
         namespace = self.namespace
         namespace.setdefault("__builtins__", self.builtins)  # if the code deleted them, eval would put ours there
-        if (body and body.co_flags & _CO_COROUTINE) or (last and last.co_flags & _CO_COROUTINE):
+        value = eval(code, namespace)
+        if code.co_flags & _CO_COROUTINE:
             if self._loop is None or self._loop.is_closed():
                 from evalbot.guest.event_loop import TopLevelLoop
 
                 self._loop = TopLevelLoop()
-            return self._loop.execute(compiled, namespace)
-        if body:
-            eval(body, namespace)
-        return eval(last, namespace) if last else None
+            value = self._loop.execute(value)
+        return namespace.pop(VALUE, None) if ending == LAST else value
 
     def look_up(self, dotted: str) -> object:
         """The value of a name such as `str.join`, which may be a module's with no attribute after it."""

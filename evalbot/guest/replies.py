@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from evalbot.guest import display
+from evalbot.guest.compiler import LONE
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.typenames import type_name
 from evalbot.protocol.messages import Done
@@ -13,7 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from evalbot.guest.compiler import Compiled
     from evalbot.guest.interpreter import Interpreter
     from evalbot.protocol.frames import Outward
 
@@ -22,12 +22,11 @@ _TYPE_LIMIT = 1000  # a class's name can be any length
 
 
 def success(
-    interpreter: Interpreter, compiled: Compiled, value: Any, wants_data: bool, preview: bool = False
+    interpreter: Interpreter, ending: str | None, value: Any, wants_data: bool, preview: bool = False
 ) -> list[Outward]:
     """For code that gave `value`. Raises what its repr raises, or with `preview`, what drawing its items does."""
-    body, last = compiled
     done, limit = Done("ok", exit_code=0), interpreter.settings.output_limit
-    if last and (value is not None or not body):
+    if ending == LONE or value is not None:
         done.type = type_of(value)
         if preview and display.is_lazy(value):
             done.value, done.truncated = display.show_items(value, limit, interpreter.patience)
@@ -49,17 +48,28 @@ def type_of(value: object) -> str:
     return display.cut(type_name(value), _TYPE_LIMIT)[0]
 
 
-def ending(interpreter: Interpreter, error: BaseException) -> list[Outward]:
+def uncaught(interpreter: Interpreter, error: BaseException) -> list[Outward]:
     """For a script or a line that raised `error`, which may be a wish to exit."""
     if not issubclass(type(error), SystemExit):
+        _call_excepthook(error)
         return [failure(interpreter, error)]
     code = vars(SystemExit)["code"].__get__(error)  # a subclass cannot override this
     exit_code = 0 if code is None else int.__and__(code, 0xFF) if issubclass(type(code), int) else 1
-    messages: list[Any] = (
-        [failure(interpreter, error)] if exit_code else success(interpreter, (None, None), None, False)
-    )
+    messages: list[Any] = [failure(interpreter, error)] if exit_code else success(interpreter, None, None, False)
     messages[-1].exit_code, messages[-1].exited = exit_code, True
     return messages
+
+
+def _call_excepthook(error: BaseException) -> None:
+    """Only one that the code has set: the reply takes the place of Python's own."""
+    try:
+        if sys.excepthook is not sys.__excepthook__:
+            traceback = error.__traceback__
+            while traceback and traceback.tb_frame.f_globals.get("__name__", "").startswith("evalbot."):
+                traceback = traceback.tb_next
+            sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+    except BaseException:
+        pass
 
 
 def failure(interpreter: Interpreter, error: BaseException) -> Done:

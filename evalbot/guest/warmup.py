@@ -24,7 +24,6 @@ _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode
 _OURS = ("event_loop", "lexer", "policy", "repair", "session_input", "tracebacks")
 
 # For preload_everything.
-_ACT_WHEN_IMPORTED = ("antigravity", "this")
 _SUBMODULES = (
     *("concurrent.futures.thread", "email.message", "email.parser", "html.parser", "http.cookies", "importlib.util"),
     *("logging.config", "logging.handlers", "unittest.mock", "xml.dom.minidom", "xml.etree.ElementTree", "xml.sax"),
@@ -69,7 +68,7 @@ def preload_everything(interpreter: Interpreter) -> None:
     for name in interpreter.settings.modules:
         load(name)
     preload(interpreter)
-    listed = [name for name in (*ALLOWED, *_SUBMODULES) if name not in _ACT_WHEN_IMPORTED]
+    listed = [name for name in (*ALLOWED, *_SUBMODULES) if name != "this"]  # which prints
     if interpreter.settings.policy == "strict":
         listed = [name for name in listed if interpreter.whitelist.allows(name) or name.startswith("encodings.")]
     ours = ("evalbot.protocol.data", *(f"evalbot.guest.tools.{name}" for name in _TOOLS))

@@ -32,7 +32,7 @@ ALIASES = {"np": "numpy", "pd": "pandas", "sp": "sympy", "plt": "matplotlib.pypl
 # The default whitelist. The rest of it is seldom used, acts when imported, or has a name that suits a variable.
 ALLOWED = (
     *AUTOMATIC,
-    *("__main__", "_thread", "antigravity", "bdb", "cmd", "code", "codeop", "compileall", "concurrent"),
+    *("__main__", "_thread", "bdb", "cmd", "code", "codeop", "compileall", "concurrent"),
     *("encodings", "faulthandler", "fcntl", "genericpath", "getpass", "grp", "mailbox", "modulefinder", "netrc"),
     *("optparse", "pdb", "posix", "profile", "pwd", "py_compile", "pyclbr", "pydoc_data", "pyexpat", "resource"),
     *("rlcompleter", "runpy", "select", "selectors", "site", "stringprep", "tabnanny", "this", "token", "trace"),
@@ -58,6 +58,7 @@ REASONS = {
     ),
     "there is no screen or terminal here": (
         *("tkinter", "turtle", "turtledemo", "idlelib", "curses", "readline", "termios", "tty", "webbrowser"),
+        "antigravity",
     ),
     "it is for another system, or for devices that are not here": (
         *("nt", "msvcrt", "msilib", "winreg", "winsound", "ossaudiodev", "spwd"),

@@ -1,20 +1,37 @@
-"""Ordinary programs behave as they do in plain CPython."""
+"""On the default settings, ordinary programs behave as they do in plain CPython."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
 from evalbot import Sandbox
-from tests.guest.plain import outcome, run_plainly
+from evalbot.protocol.modules import ALLOWED
+from tests.guest.plain import outcome, read_programs, run_plainly
 
 pytestmark = pytest.mark.quick
 
-PROGRAMS = Path(__file__).with_name("programs.txt").read_text(encoding="utf-8").split("\n\n")
+LANGUAGE, EVERYDAY = read_programs("programs.txt"), read_programs("everyday.txt")
+USES = dict(line.split(": ", 1) for line in Path(__file__).with_name("modules.txt").read_text("utf-8").splitlines())
+MODULES = {
+    name: f"import warnings; warnings.simplefilter('ignore', DeprecationWarning); import {name}; {use}"
+    for name, use in USES.items()
+    if name.partition(".")[0] in {*sys.stdlib_module_names, "__main__"}
+}
+# docs/language.md lists these differences.
+DIFFERENT = {
+    'print(int("9" * 5000) % 7)': ("1\n", None),
+    'import sys; sys.excepthook = lambda kind, error, tb: print("hooked", error); 1 / 0': (
+        "hooked division by zero\n",
+        "ZeroDivisionError: division by zero",
+    ),
+}
 
 
 @pytest.fixture(scope="module")
 def expected():
-    return dict(zip(PROGRAMS, run_plainly(PROGRAMS), strict=True))
+    programs = [*LANGUAGE, *EVERYDAY, *MODULES.values()]
+    return dict(zip(programs, run_plainly(programs), strict=True)) | DIFFERENT
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +40,29 @@ def cold_box():
         yield box
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: ascii(program[:40]))
-def test_agrees_with_cpython(box, cold_box, expected, program):
-    assert expected[program][0], "a program that prints nothing shows nothing"
-    assert outcome(box.evaluate(program)) == expected[program]
-    assert outcome(cold_box.evaluate(program)) == expected[program]
+def agrees(boxes, program, expected):
+    assert any(expected[program]), "a program that prints nothing shows nothing"
+    for box in boxes:
+        assert outcome(box.evaluate(program)) == expected[program]
+
+
+@pytest.mark.parametrize("program", LANGUAGE, ids=lambda program: ascii(program[:40]))
+def test_the_language(box, cold_box, expected, program):
+    agrees([box, cold_box], program, expected)
     with box.session() as repl:
-        assert outcome(repl.evaluate(program + "\npass\n")) == expected[program]
+        output, error = outcome(repl.evaluate(program + "\npass\n"))
+    assert (output.replace("<input-1>", "<input>"), error) == expected[program]
+
+
+@pytest.mark.parametrize("program", EVERYDAY, ids=lambda program: ascii(program[:60]))
+def test_everyday_questions(box, cold_box, expected, program):
+    agrees([box, cold_box], program, expected)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_listed_module(box, cold_box, expected, name):
+    agrees([box, cold_box], MODULES[name], expected)
+
+
+def test_every_listed_module_is_compared():
+    assert set(USES) == set(ALLOWED)

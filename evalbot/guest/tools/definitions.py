@@ -115,7 +115,6 @@ def find_users(interpreter: Interpreter, request: messages.FindUsers) -> list[Ou
 
 def _compile(interpreter: Interpreter, source: str, filename: str, *, stored: bool = False) -> CodeType:
     code, _ = interpreter.compiler.compile_statements(source, filename, stored=stored)
-    assert code
     return code
 
 
