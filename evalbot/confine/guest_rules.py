@@ -18,6 +18,7 @@ REFUSE = fail(errno.EPERM)
 PRETEND = fail(0)  # the call reports success, and does nothing
 
 CLONE_THREAD = 0x10000
+NO_AFFINITY = errno.ENOSYS  # after any other error, libc cannot find a thread's stack
 
 _O_TMPFILE = 0o20000000  # without the O_DIRECTORY that os.O_TMPFILE includes
 _MORE_THAN_READING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | os.O_PATH  # Landlock before version 3 lets O_TRUNC by
@@ -61,11 +62,9 @@ _NARROW: list[Rule] = [
     (ALLOW, "clock_gettime clock_getres gettimeofday time nanosleep clock_nanosleep sched_yield getrandom"),
     (ALLOW, "getpid gettid getuid geteuid getgid getegid getrusage times getrlimit uname sysinfo"),
     (ALLOW, "prlimit64", equals(0, 0)),
-    (ALLOW, "sched_getaffinity", masked(0, _ALL_BITS, 0)),
-    (fail(errno.ENOSYS), "sched_getaffinity", not_null(0)),  # after any other error, libc cannot find a thread's stack
     (ALLOW, "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall set_robust_list exit exit_group"),
     # For the base state: its children give these up, or must ask for them.
-    (ALLOW, "seccomp setpgid sendmsg fork"),
+    (ALLOW, "seccomp setpgid sendmsg fork sched_getaffinity"),
     *[(ALLOW, "clone", masked(0, _ALL_BITS, flags)) for flags in (SIGCHLD, _GLIBC_FORK)],
     (fail(errno.ENOSYS), "clone3"),  # a filter cannot read its flags; this error sends libc back to clone
 ]
@@ -123,17 +122,23 @@ _EVERY_CHILD: list[Rule] = [
     (REFUSE, "rt_sigaction", equals(0, SIGCHLD), not_null(1)),  # while it is ignored, no child is left a zombie
 ]
 
-WITHOUT_LISTENER: list[Rule] = [*_EVERY_CHILD, (REFUSE, "clone fork chroot kill tgkill")]
+WITHOUT_LISTENER: list[Rule] = [
+    *_EVERY_CHILD,
+    (REFUSE, "clone fork chroot kill tgkill"),
+    (fail(NO_AFFINITY), "sched_getaffinity", not_null(0)),
+]
 SINGLE_USE: list[Rule] = [
     *_EVERY_CHILD,
     (REFUSE, "fork chroot"),
     (REFUSE, "clone", masked(0, CLONE_THREAD, 0)),
     (ASK_SUPERVISOR, "clone", masked(0, CLONE_THREAD, CLONE_THREAD)),
     (ASK_SUPERVISOR, "kill tgkill"),
+    (ASK_SUPERVISOR, "sched_getaffinity", not_null(0)),
 ]
 KEEPABLE: list[Rule] = [
     *_EVERY_CHILD,
     (ASK_SUPERVISOR, "clone fork kill tgkill"),
+    (ASK_SUPERVISOR, "sched_getaffinity", not_null(0)),
     (ASK_SUPERVISOR, "chroot", masked(0, _ALL_BITS, 0)),  # how a kept state's child asks for its folder
 ]
 

@@ -9,7 +9,7 @@ import threading
 from time import monotonic
 
 from evalbot.confine import processes, seccomp
-from evalbot.confine.guest_rules import CLONE_THREAD
+from evalbot.confine.guest_rules import CLONE_THREAD, NO_AFFINITY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ class Listener:
     def answer(self) -> None:
         """One call, if any is waiting."""
         if not _NAMES:
-            _NAMES.update({seccomp.number_of(name): name for name in ("clone", "fork", "kill", "tgkill")})
+            names = "clone", "fork", "kill", "tgkill", "sched_getaffinity"
+            _NAMES.update({seccomp.number_of(name): name for name in names})
         with self._answering:
             if (call := seccomp.next_call(self.descriptor)) is None:
                 return
@@ -43,6 +44,8 @@ class Listener:
                     _answer_signal(call, call.arguments[1])
                 case "tgkill":
                     _answer_signal(call, call.arguments[2])
+                case "sched_getaffinity":
+                    _answer_affinity(call)
                 case _:
                     self._scratch_of(call.thread).answer(call)
 
@@ -65,6 +68,14 @@ class Listener:
 
 def _threads(thread: int) -> int:
     return int(processes.status(thread).get("Threads", 0))
+
+
+def _answer_affinity(call: seccomp.Call) -> None:
+    """A thread may ask about itself by its id, as scipy.fft does to size its pool."""
+    if processes.status(call.thread).get("NSpid", "").split()[-1:] == [str(call.arguments[0])]:
+        call.allow()
+    else:
+        call.fail(NO_AFFINITY)
 
 
 def _answer_signal(call: seccomp.Call, signal: int) -> None:

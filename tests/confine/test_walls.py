@@ -146,6 +146,12 @@ def test_listeners_are_out_of_reach(run, public_folder, family, kind, place):
                 hear()
 
 
+def test_a_thread_learns_only_its_own_processors(run):
+    assert run("os.sched_getaffinity(threading.get_native_id()) == os.sched_getaffinity(0)").value == "True"
+    works_outside(probe := "os.sched_getaffinity(os.getppid())")
+    assert_refused(run(probe), "OSError: [Errno 38]")
+
+
 @pytest.mark.parametrize(
     "probe",
     [
