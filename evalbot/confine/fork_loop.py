@@ -30,7 +30,7 @@ class ChildWalls:
         def compiled(rules: list[seccomp.Rule]) -> seccomp.Filter:
             return seccomp.Filter(seccomp.ALLOW, rules + for_paths)
 
-        needs_listener = has_listener and settings.policy != "strict"
+        needs_listener = has_listener and (settings.policy != "strict" or bool(for_paths))
         self._single_use = compiled(guest_rules.SINGLE_USE if needs_listener else guest_rules.WITHOUT_LISTENER)
         self._keepable = compiled(guest_rules.KEEPABLE if has_listener else guest_rules.WITHOUT_LISTENER)
         self._cpu_limit = settings.cpu_limit

@@ -12,7 +12,7 @@ from _signal import SIGCHLD
 from _socket import AF_UNIX, MSG_OOB, SOCK_STREAM
 
 from evalbot.confine.seccomp import ALLOW, ASK_SUPERVISOR, Rule, differs, equals, fail, masked, not_null
-from evalbot.protocol.messages import MAX_DESCRIPTORS
+from evalbot.protocol.messages import MAX_DESCRIPTORS, MOUNTED
 
 REFUSE = fail(errno.EPERM)
 PRETEND = fail(0)  # the call reports success, and does nothing
@@ -96,10 +96,9 @@ _SCRATCH: list[Rule] = [
             (fail(errno.EOPNOTSUPP), name, masked(flags, os.O_PATH | _O_TMPFILE, _O_TMPFILE)),
         )
     ],
-    (ALLOW, "creat mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat symlink symlinkat"),
+    (ALLOW, "creat mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat"),
     (ALLOW, "chmod fchmod fchmodat utimensat truncate ftruncate pwrite64 chdir fchdir statfs fstatfs"),
     (ALLOW, "mmap", masked(3, _MAP_TYPE | _MAP_ANONYMOUS | _MAP_HUGETLB, _MAP_SHARED)),
-    (ALLOW, "chroot capset"),  # to enter its folder, and to give up the capability for that
     (PRETEND, "fsync fdatasync msync"),  # nothing here outlasts a crash
     # A process's own locks never conflict. Real ones on a library would be seen by other guests.
     (PRETEND, "flock"),
@@ -108,9 +107,16 @@ _SCRATCH: list[Rule] = [
     (fail(errno.EOPNOTSUPP), "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"),
 ]
 
+_MOUNTED: list[Rule] = [
+    (ALLOW, "symlink symlinkat"),
+    (ALLOW, "chroot capset"),  # to enter its folder, and to give up the capability for that
+]
 
-def base(*, wide: bool, threads: bool, scratch: bool) -> list[Rule]:
-    return _NARROW + _WIDE * wide + _THREADS * threads + (_SCRATCH if scratch else _NO_SCRATCH)
+
+def base(*, wide: bool, threads: bool, scratch: int) -> list[Rule]:
+    """Where there are no namespaces, each call here that takes a path must also be in broker.RULES."""
+    files = _SCRATCH + _MOUNTED * (scratch == MOUNTED) if scratch else _NO_SCRATCH
+    return _NARROW + _WIDE * wide + _THREADS * threads + files
 
 
 _EVERY_CHILD: list[Rule] = [

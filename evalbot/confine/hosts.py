@@ -7,6 +7,7 @@ import sys
 OLDEST_KERNEL = 5, 13
 _GVISOR_BUILD = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # what older releases give in place of their name
 _UBUNTU_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+_YAMA_SWITCH = "/proc/sys/kernel/yama/ptrace_scope"
 
 
 def unsupported() -> str | None:
@@ -64,6 +65,11 @@ def without_listener() -> str:
         "the one seccomp listener is taken, or the host has none. "
         "Run evalbot outside the container or sandbox that intercepts system calls"
     )
+
+
+def lets_parents_read_memory() -> bool:
+    """The broker reads a guest's paths as a debugger would, which a hardened host forbids."""
+    return _reads(_YAMA_SWITCH) not in (b"2", b"3")
 
 
 def _reads(path: str) -> bytes:

@@ -2,6 +2,7 @@
 
     supervisor    the caller's process; holds the other end of descriptor 3
       keeper      this process: builds the namespaces and scratch folders, and ends the rest when the supervisor goes
+                  (where there are no namespaces, it is the broker: broker.py)
         base      behind every wall; loads the interpreter, then forks on order (fork_loop.py)
 
 Confinement is the ordered lists in `start` and `run_base`. Namespaces or Landlock may be missing, but not both.
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn
 
+    from evalbot.confine.broker import Broker
     from evalbot.protocol.messages import Start
 
 _SOCKET = 3
@@ -42,6 +44,7 @@ class Host:
         self.without_namespaces = refused_step and hosts.without_namespaces(refused_step)
         self.without_landlock = landlock.problem()
         self.has_listener = has_listener
+        self.needs_broker = bool(refused_step) and has_listener and hosts.lets_parents_read_memory()
         if self.without_namespaces and self.without_landlock:
             both = f"But {self.without_landlock}. And {self.without_namespaces}"
             raise OSError(f"hiding files needs Landlock or namespaces. {both}")
@@ -78,9 +81,10 @@ def start(link: frames.Link, view: View) -> None:
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
     root = None if host.without_namespaces else EmptyRoot(view)
+    broker = become_broker(view, settings) if host.needs_broker else None
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     if base := os.fork():
-        keep(base, supervisor, _socket.socket(fileno=control), root, settings)
+        keep(base, supervisor, _socket.socket(fileno=control), root, broker, settings)
     own_size = os.open("self/statm", os.O_RDONLY, dir_fd=root.proc if root else os.open("/proc", os.O_PATH))
     os.dup2(own_size, _SOCKET + 1)
     libc.close_range(_SOCKET + 2)
@@ -115,14 +119,39 @@ def start_trial(view: View) -> Callable[[], Host]:
     return outcome
 
 
+def become_broker(view: View, settings: Start) -> Broker:
+    """Take the guests' id, and walls that the base state will inherit and narrow."""
+    from evalbot.confine.broker import Broker
+    from evalbot.confine.broker_storage import Storage
+
+    if all(map(is_public, view.shown)):
+        leave_root()
+    privileges.drop()
+    storage = Storage()
+    storage.sweep()
+    if landlock.can_allow_moving():
+        landlock.allow_only(view.shown, [storage.path, os.devnull, "/proc"], removing_folders=(storage.place,))
+    return Broker(view, storage, settings.scratch_limit)
+
+
 def run_base(link: frames.Link, settings: Start, view: View, host: Host, own_size: int) -> None:
     from evalbot.guest.server import Server
 
     has_root = not host.without_namespaces
-    scratch = messages.MOUNTED if has_root and settings.scratch_limit else messages.NO_SCRATCH
-    rules = guest_rules.base(wide=settings.policy != "strict", threads=settings.max_threads > 0, scratch=bool(scratch))
+    if host.needs_broker:
+        from evalbot.confine.broker import RULES
+
+        scratch, for_paths = messages.BROKERED, RULES
+        libc.prctl(libc.PR_SET_DUMPABLE, 1)  # lost with the change of id; the broker needs its children's memory
+        privileges.limit(resource.RLIMIT_FSIZE, settings.scratch_limit)
+    elif has_root:
+        scratch, for_paths = messages.MOUNTED if settings.scratch_limit else messages.NO_SCRATCH, []
+    else:
+        scratch, for_paths = messages.NO_SCRATCH, guest_rules.NO_PATHS
+    writes = scratch if settings.scratch_limit else messages.NO_SCRATCH
+    rules = guest_rules.base(wide=settings.policy != "strict", threads=settings.max_threads > 0, scratch=writes)
     base_filter = seccomp.Filter(guest_rules.REFUSE, rules)
-    child_walls = fork_loop.ChildWalls(settings, host.has_listener, [] if has_root else guest_rules.NO_PATHS)
+    child_walls = fork_loop.ChildWalls(settings, host.has_listener, for_paths)
     libc.size_threads(_THREAD_STACK_BYTES)
     os.environ["HOME"] = "/tmp"  # where libraries' caches do not pass for files that the code made
 
@@ -132,13 +161,13 @@ def run_base(link: frames.Link, settings: Start, view: View, host: Host, own_siz
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
     if not host.without_landlock:
         # In the empty root, all but the scratch folders are read-only mounts.
-        landlock.allow_only(reading=["/"] if has_root else view.shown, writing=["/"] if scratch else [])
+        landlock.allow_only(["/"] if has_root else view.shown, writing=["/"] if scratch == messages.MOUNTED else [])
     base_filter.load()
     check_walls()
 
     privileges.limit(resource.RLIMIT_AS, processes.address_space(own_size) + _LOADING_BYTES + settings.memory_limit)
     try:
-        server = Server(settings, link, can_import_later=has_root)
+        server = Server(settings, link, can_import_later=has_root or host.needs_broker)
     except ValueError as error:
         link.send(messages.BadSettings(str(error)))
         return
@@ -201,22 +230,47 @@ def leave_root() -> None:
             pass  # a container that maps no such id; the capabilities go all the same
 
 
-def keep(base: int, supervisor: int, control: _socket.socket, root: EmptyRoot | None, settings: Start) -> NoReturn:
-    """Serve the supervisor until it hangs up or dies, or the base state dies. Then leave no process."""
+def keep(
+    base: int, supervisor: int, control: _socket.socket, root: EmptyRoot | None, broker: Broker | None, settings: Start
+) -> NoReturn:
+    """Serve the supervisor until it hangs up or dies, or the base state dies. Then leave no process and no file."""
     try:
         base_process = processes.open_pidfd(base)
         events = select.poll()
         events.register(_SOCKET, 0)
         for descriptor in supervisor, base_process, control.fileno():
             events.register(descriptor, select.POLLIN)
-        while events.poll() == [(control.fileno(), select.POLLIN)] and root:
-            serve_scratch(control, root, settings)
+        requested = [(control.fileno(), select.POLLIN)]
+        if broker:
+            broker.start()
+            while (ready := events.poll(broker.tick())) in (requested, []):
+                if ready:
+                    serve_calls(control, broker)
+        elif root:
+            while events.poll() == requested:
+                serve_scratch(control, root, settings)
+        else:
+            events.poll()
         processes.send(base_process)  # the first process of a namespace takes the others with it
         if not root:
             processes.kill_members(session=os.getpid())
         os.wait()  # with SIGCHLD ignored, this raises once no child is left
     finally:
+        if broker:
+            broker.close()
         os._exit(0)
+
+
+def serve_calls(control: _socket.socket, broker: Broker) -> None:
+    packet, descriptors = frames.receive_with_descriptors(control, 4096)
+    match request := frames.unpack_inward(packet[frames.HEADER_BYTES :]):
+        case messages.AnswerCall() if descriptors:  # they are lost if the keeper has no room for one more
+            broker.answer(seccomp.Call(descriptors[0], request.notification), request.folder)
+            os.close(descriptors[0])
+        case messages.MeasureFolder():
+            control.send(messages.FolderUsage(*broker.usage(request.folder)).pack())
+        case messages.DropFolder():
+            broker.drop(request.folder)
 
 
 def serve_scratch(control: _socket.socket, root: EmptyRoot, settings: Start) -> None:

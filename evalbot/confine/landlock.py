@@ -9,7 +9,7 @@ from evalbot.confine import hosts, libc
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
-_READ_FILE, _READ_DIR = 1 << 2, 1 << 3
+_READ_FILE, _READ_DIR, _REMOVE_DIR = 1 << 2, 1 << 3, 1 << 4
 _REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
 _READ_AND_WRITE = 0b111_0001_1011_1110  # not executing, nor making devices, sockets or FIFOs
 _OF_FILES = 0b100_0000_0000_0110  # reading, writing and truncating
@@ -38,14 +38,21 @@ def _ask_version() -> int:
     return libc.syscall("landlock_create_ruleset", _CREATE_RULESET, None, 0, _ASK_VERSION)
 
 
-def allow_only(reading: list[str], writing: list[str]) -> None:
+def allow_only(reading: list[str], writing: list[str], removing_folders: tuple[str, ...] = ()) -> None:
     """Refuse every use of files that this kernel can refuse, but for these beneath each path.
 
     Writing is of files, folders and symbolic links. Nothing may be executed.
     """
     known = (1 << _FILE_RIGHTS_BY_VERSION[min(version(), len(_FILE_RIGHTS_BY_VERSION) - 1)]) - 1
     grants = dict.fromkeys(reading, _READ_FILE | _READ_DIR) | dict.fromkeys(writing, _READ_AND_WRITE & known)
+    for path in removing_folders:
+        grants[path] = grants.get(path, 0) | _REMOVE_DIR
     _restrict(known, {path: rights if os.path.isdir(path) else rights & _OF_FILES for path, rights in grants.items()})
+
+
+def can_allow_moving() -> bool:
+    """Before Linux 5.19, a process under Landlock cannot move a file from one folder to another."""
+    return version() >= 2
 
 
 def can_scope_sockets() -> bool:

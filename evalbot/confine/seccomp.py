@@ -16,8 +16,8 @@ ALLOW = 0x7FFF0000
 ASK_SUPERVISOR = 0x7FC00000
 
 _SET_MODE_FILTER = 1
-_NEW_LISTENER = 8
-_NOT_EQUAL = 1
+_NEW_LISTENER, _WAIT_KILLABLE = 8, 32
+_NOT_EQUAL, _GREATER = 1, 6
 _MASKED_EQUAL = 7
 _INSTRUCTION_BYTES = 8
 
@@ -60,6 +60,11 @@ def differs(argument: int, value: int) -> Condition:
     return Condition(argument, _NOT_EQUAL, value, 0)
 
 
+def above(argument: int, value: int) -> Condition:
+    """In all of the register's bits, so it suits a rule that spares only small values."""
+    return Condition(argument, _GREATER, value, 0)
+
+
 def not_null(argument: int) -> Condition:
     return differs(argument, 0)
 
@@ -91,8 +96,18 @@ class Filter:
         library.seccomp_release(context)
         program = ctypes.byref(_Program(len(instructions) // _INSTRUCTION_BYTES, instructions))
         number = library.seccomp_syscall_resolve_name(b"seccomp")
-        flags = _NEW_LISTENER if any(rule[0] == ASK_SUPERVISOR for rule in rules) else 0
+        flags = _listener_flags(number) if any(rule[0] == ASK_SUPERVISOR for rule in rules) else 0
         self.load = libc.Call("syscall", number, _SET_MODE_FILTER, flags, program, label="seccomp")
+
+
+def _listener_flags(seccomp: int) -> int:
+    """From Linux 5.19, a signal need not restart a call that the broker may already have made."""
+    try:
+        libc.syscall("seccomp", seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, None)
+    except OSError as error:
+        if error.errno == errno.EFAULT:  # it took the flags, and went on to read the filter
+            return _NEW_LISTENER | _WAIT_KILLABLE
+    return _NEW_LISTENER
 
 
 def can_listen() -> bool:

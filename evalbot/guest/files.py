@@ -82,12 +82,12 @@ def _flush_open_files() -> None:
 
 
 def _regular_files() -> Iterator[tuple[str, os.stat_result]]:
-    folders = [""]
+    folders, device = [""], os.stat(WORKING_FOLDER).st_dev  # a library may be mounted inside
     for folder in folders:
         try:
             with os.scandir(f"{WORKING_FOLDER}/{folder}") as entries:
                 for entry in entries:
-                    if entry.is_dir(follow_symlinks=False) and not os.path.ismount(entry):
+                    if entry.is_dir(follow_symlinks=False) and entry.stat().st_dev == device:
                         folders.append(f"{folder}{entry.name}/")
                     elif entry.is_file(follow_symlinks=False):
                         yield folder + entry.name, entry.stat()

@@ -18,7 +18,7 @@ class HostError(Exception):
 
 LONGEST_TIME_LIMIT = 86_400
 MAX_DESCRIPTORS = 60  # each may hold a socket's or a pipe's buffer, which the memory limit does not count
-NO_SCRATCH, MOUNTED = 0, 1
+NO_SCRATCH, MOUNTED, BROKERED = 0, 1, 2
 
 
 class Start(Inward):
@@ -46,7 +46,7 @@ class Ready(Outward):
     without_namespaces: str | None  # the reason and the remedy
     without_landlock: str | None
     has_listener: bool
-    scratch: int  # NO_SCRATCH or MOUNTED
+    scratch: int  # NO_SCRATCH, MOUNTED or BROKERED. The broker also runs for a scratch_limit of 0
     size: int  # of the base state's address space
 
 
@@ -76,6 +76,31 @@ class SealScratch(Inward):
 
 class ScratchDone(Outward):
     error: str | None = None
+
+
+LIBRARIES_ONLY = 0  # the broker's id for a folder that is empty and read-only
+
+
+class AnswerCall(Inward):
+    """Comes with the listener where the call waits, which is where the broker answers."""
+
+    folder: int
+    notification: bytes
+
+
+class MeasureFolder(Inward):
+    folder: int
+
+
+class FolderUsage(Outward):
+    size: int
+    inodes: int
+
+
+class DropFolder(Inward):
+    """It has no reply, and the id is never used again."""
+
+    folder: int
 
 
 # Forking. These are single bytes, since descriptors and credentials are attached to them.

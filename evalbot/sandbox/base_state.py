@@ -16,7 +16,7 @@ from evalbot.sandbox.errors import SandboxBusy, SandboxError, SandboxUnsupported
 from evalbot.sandbox.fork_gate import ForkGate
 from evalbot.sandbox.listener import Listener
 from evalbot.sandbox.process import Ended, Process
-from evalbot.sandbox.scratch import Keeper, MountedScratch, Scratches
+from evalbot.sandbox.scratch import BrokeredScratch, Keeper, MountedScratch, Scratches
 from evalbot.sandbox.settings import LONGEST_LOAD_SECONDS
 from evalbot.sandbox.state import Origin, State
 from evalbot.sandbox.timer import Timer
@@ -36,7 +36,7 @@ class BaseState(State):
 
     def __init__(self, settings: Settings, keeper: tuple[int, Socket] | None = None) -> None:
         pid, socket = keeper or launch.spawn(settings)
-        self._max_threads = settings.max_threads
+        self._max_threads, self._has_scratch = settings.max_threads, settings.scratch_limit > 0
         self.is_ready = self.has_listener = False
         self.without_namespaces: str | None = None
         self.without_landlock: str | None = None
@@ -63,8 +63,12 @@ class BaseState(State):
             raise
         self.without_namespaces, self.without_landlock = message.without_namespaces, message.without_landlock
         self.origin.size, self.has_listener, self.is_ready = message.size, message.has_listener, True
+        keeper = Keeper(self._control, self.process.thaw)
         if message.scratch == messages.MOUNTED:
-            self.origin.scratches = Scratches(partial(MountedScratch, Keeper(self._control, self.process.thaw)))
+            self.origin.scratches = Scratches(partial(MountedScratch, keeper))
+        elif message.scratch == messages.BROKERED:
+            make = partial(BrokeredScratch, keeper, writable=self._has_scratch)
+            self.origin.scratches = Scratches(make, none=make(writable=False))
 
     def _first_message(self) -> Outward:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import select
 import threading
@@ -47,9 +48,9 @@ class Scratch:
 class Scratches:
     """Hands out a sandbox's scratch folders, and uses an untouched one again once its process is dead."""
 
-    def __init__(self, make: Callable[[], Scratch] = Scratch) -> None:
+    def __init__(self, make: Callable[[], Scratch] = Scratch, none: Scratch | None = None) -> None:
         self._make = make
-        self.none = Scratch()  # for a process that has no folder
+        self.none = none or Scratch()  # for a process that has no folder
         self._free: deque[Scratch] = deque(maxlen=_MAX_FREE)
         self._released: deque[tuple[Scratch, Callable[[], bool]]] = deque()
 
@@ -62,7 +63,8 @@ class Scratches:
 
     def release(self, scratch: Scratch, has_ended: Callable[[], bool]) -> None:
         """For a process that was killed, and never forked."""
-        self._released.append((scratch, has_ended))
+        if scratch.root:  # any other kind is cheap to make, and must not wait for a sweep to be freed
+            self._released.append((scratch, has_ended))
 
     def sweep(self) -> None:
         for _ in range(len(self._released)):
@@ -91,11 +93,23 @@ class Keeper:
         self._owed = 0  # replies to callers that were interrupted
         self._events = select.poll()
         self._events.register(socket, select.POLLIN)
+        self.owner = os.getpid()
+
+    def tell(self, request: frames.Inward, descriptors: list[int]) -> None:
+        """It takes no lock, so a finalizer may call it."""
+        while True:
+            try:
+                return frames.send_with_descriptors(self.socket, request.pack(), descriptors)
+            except BlockingIOError:
+                room = select.poll()
+                room.register(self.socket, select.POLLOUT)
+                if not room.poll(100):
+                    self._wake()
 
     def ask(self, request: frames.Inward, descriptors: list[int]) -> tuple[frames.Outward, list[Descriptor]]:
         with self._lock:
             try:
-                frames.send_with_descriptors(self.socket, request.pack(), descriptors)
+                self.tell(request, descriptors)
                 self._owed += 1
                 while self._owed:
                     while not self._events.poll(100):
@@ -140,3 +154,43 @@ class MountedScratch(Scratch):
     def _stamps_now(self) -> list[tuple[int, ...]]:
         folders = os.fstat(self._folder), os.stat("tmp", dir_fd=self.root)  # a mount point, which no guest can replace
         return [(each.st_mode, each.st_atime_ns, each.st_mtime_ns, each.st_ctime_ns) for each in folders]
+
+
+class BrokeredScratch(Scratch):
+    """A folder of the broker's (confine/broker.py), which first hears of it with a call. It goes with this handle."""
+
+    _ids = itertools.count(messages.LIBRARIES_ONLY + 1)
+
+    def __init__(self, keeper: Keeper, *, writable: bool) -> None:
+        self._keeper, self._writable = keeper, writable
+        self._id: int | None = None
+        self._forwarding = threading.Lock()
+
+    def usage(self) -> int:
+        if self._id is None:
+            return 0
+        reply, _ = self._keeper.ask(messages.MeasureFolder(self._id), [])
+        assert isinstance(reply, messages.FolderUsage)
+        return reply.size + reply.inodes * _INODE_BYTES
+
+    def seal(self) -> bool:
+        with self._forwarding:
+            self._writable = False
+        return not self.usage()
+
+    def answer(self, call: Call) -> None:
+        with self._forwarding:
+            folder = messages.LIBRARIES_ONLY
+            if self._writable:
+                folder = self._id = self._id or next(self._ids)
+            try:
+                self._keeper.tell(messages.AnswerCall(folder, call.notification), [call.listener])
+            except OSError:
+                call.fail(errno.EIO)
+
+    def __del__(self) -> None:
+        if self._id and self._keeper.owner == os.getpid():
+            try:
+                self._keeper.tell(messages.DropFolder(self._id), [])
+            except OSError:
+                pass  # the keeper has ended, and removed them all

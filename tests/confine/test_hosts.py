@@ -32,9 +32,8 @@ def run(command, status=0, input=""):
 @pytest.mark.parametrize("missing", ["", "namespaces", "mounts", "landlock"])
 def test_an_ordinary_user(missing):
     run(as_ordinary_user(*without(missing, *WALLS)))
-    sees_host_paths = missing in ("namespaces", "mounts")
     seen = run(as_ordinary_user(*without(missing, PYEVAL, "--policy", "kernel-only", "-e", WHO)))
-    assert seen.endswith(f", {sees_host_paths})\n")
+    assert seen.endswith(", False)\n")
 
 
 @as_root
