@@ -124,8 +124,7 @@ def become_broker(view: View, settings: Start) -> Broker:
     from evalbot.confine.broker import Broker
     from evalbot.confine.broker_storage import Storage
 
-    if all(map(is_public, view.shown)):
-        leave_root()
+    leave_root(view)
     privileges.drop()
     storage = Storage()
     storage.sweep()
@@ -155,8 +154,7 @@ def run_base(link: frames.Link, settings: Start, view: View, host: Host, own_siz
     libc.size_threads(_THREAD_STACK_BYTES)
     os.environ["HOME"] = "/tmp"  # where libraries' caches do not pass for files that the code made
 
-    if all(map(is_public, view.shown)):
-        leave_root()
+    leave_root(view)
     privileges.drop(keeping=privileges.CAP_SYS_CHROOT if scratch == messages.MOUNTED else None)
     libc.prctl(libc.PR_SET_PDEATHSIG, _signal.SIGKILL)
     if not host.without_landlock:
@@ -220,9 +218,10 @@ def is_open(descriptor: int) -> bool:
     return True
 
 
-def leave_root() -> None:
-    """Become nobody, if the keeper and the supervisor could still kill it."""
-    if os.getuid() == 0 and privileges.held(privileges.CAP_SETUID, privileges.CAP_SETGID, privileges.CAP_KILL):
+def leave_root(view: View) -> None:
+    """Become nobody, if nobody can read the libraries, and the keeper and the supervisor could still kill it."""
+    able = privileges.held(privileges.CAP_SETUID, privileges.CAP_SETGID, privileges.CAP_KILL)
+    if os.getuid() == 0 and able and all(map(is_public, view.shown)):
         try:
             libc.prctl(libc.PR_SET_KEEPCAPS, 1)
             privileges.become(privileges.NOBODY, privileges.NOBODY)
