@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _frozen_importlib_external import FileFinder, SourceFileLoader  # importlib.machinery would slow a cold start
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 OWN_FILES = WORKING_FOLDER + "/"
+_ACCOUNT = "sandbox"
 
 _waiting: dict[str, Callable[[Any], object]] = {}
 
@@ -76,11 +78,37 @@ def install() -> None:
     sys.dont_write_bytecode = True  # __pycache__ would come back among the code's files
     sys.meta_path.insert(0, _AdaptingFinder)
     after_import("mmap", _keep_memory_private)
+    after_import("pwd", _list_users)
+    after_import("grp", _list_groups)
 
 
 def import_from_working_folder() -> None:
     sys.path.insert(0, WORKING_FOLDER)
     sys.path_importer_cache[WORKING_FOLDER] = _working_folder
+
+
+def _list_users(pwd: Any) -> None:
+    """The host's accounts are hidden, and `getpass.getuser()` and `Path.owner()` need an entry."""
+    names = {0: "root", os.getuid(): _ACCOUNT}
+    users = [pwd.struct_passwd((name, "x", uid, os.getgid(), "", WORKING_FOLDER, "")) for uid, name in names.items()]
+    pwd.getpwall, pwd.getpwnam, pwd.getpwuid = (
+        users.copy,
+        _search(users, 0, pwd.getpwnam),
+        _search(users, 2, pwd.getpwuid),
+    )
+
+
+def _list_groups(grp: Any) -> None:
+    groups = [grp.struct_group((name, "x", gid, [])) for gid, name in {0: "root", os.getgid(): _ACCOUNT}.items()]
+    grp.getgrall, grp.getgrnam, grp.getgrgid = (
+        groups.copy,
+        _search(groups, 0, grp.getgrnam),
+        _search(groups, 2, grp.getgrgid),
+    )
+
+
+def _search(entries: list[Any], field: int, real: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda key: next((entry for entry in entries if entry[field] == key), None) or real(key)
 
 
 def _keep_memory_private(module: Any) -> None:

@@ -119,3 +119,9 @@ def test_saving_figures_overwrites_nothing(tmp_path):
     assert status == 0, said
     assert (tmp_path / "figure-1.png").read_text() == "mine"
     assert (tmp_path / "figure-2.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("Asia/Tokyo", 9), (":/usr/share/zoneinfo/Asia/Tokyo", 9), ("", 0)])
+def test_it_follows_the_callers_time_zone(zone, hour):
+    command = [PYEVAL, "-e", "time.localtime(0).tm_hour"]
+    assert subprocess.check_output(command, env={"TZ": zone}, text=True) == f"{hour}\n"

@@ -97,3 +97,7 @@ def test_a_figure_comes_once_in_a_session(lab):
 def test_plots_work_without_warming():
     with Sandbox(modules=["matplotlib"], warm=False, time_limit=30) as box:
         assert sizes(box.evaluate("plt.plot([1, 2])")) == [(640, 480)]
+
+
+def test_a_figure_can_be_saved(lab):
+    assert lab.evaluate("plt.plot([1, 2]); plt.savefig('a.png')").files["a.png"].startswith(b"\x89PNG")
