@@ -7,7 +7,7 @@ runs them in a thread.
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from evalbot import Result, Stop
@@ -34,7 +34,7 @@ class Call(NamedTuple):
         return self.scope.ask(request, stop=self.stop)
 
     @property
-    def signature(self) -> dict[str, str]:
+    def signature(self) -> dict[str, Any]:
         return {"author": self.message.name, "owner": self.message.owner or self.message.user}
 
 
@@ -121,7 +121,7 @@ def show_source(call: Call) -> Answer:
 
 
 def describe(skipped: Iterable[Skipped]) -> str:
-    return "; ".join(f"{entry.label}, {reason}" for entry, reason in skipped)
+    return "; ".join(f"{each.entry.label}, {each.reason}" for each in skipped)
 
 
 @dataclass(frozen=True)

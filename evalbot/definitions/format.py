@@ -29,6 +29,7 @@ _MARKER = re.compile(
 )
 _QUOTED = re.compile(r'exec\(\n((?:    "(?:[^"\\\n]|\\[\\"nrtxuU])*"\n)+)\)')
 _DECODER = json.JSONDecoder()
+_UNSET = (None, "", ())
 _BOM = b"\xef\xbb\xbf"
 _ASCII = bytes(range(32, 127)).replace(b"\\", b"\\u0041") + b"\n"  # markers must read the same in any encoding
 
@@ -51,10 +52,27 @@ class Entry(NamedTuple):
     deletes: tuple[str, ...] = ()
     edited: bool = True  # by hand, so `binds` and `deletes` may be out of date
     fault: str = ""  # why its text cannot be decoded
+    seconds: float | None = None  # that it took when it was made; older entries do not say
+    values: str = ""  # lines of `name = value`, which only the jail reads
+    varies: tuple[str, ...] = ()  # names that depend on the clock or entropy, and are not in `values`
+    size: int = 0  # bytes in the file
 
     @property
     def label(self) -> str:
         return f"entry {self.number}" if self.number else f"the code at line {self.line}"
+
+    @property
+    def key(self) -> tuple[int, str]:
+        """Tells it from the other entries of its file, wherever an edit moves it."""
+        return self.number, self.code
+
+
+class TakenBack(NamedTuple):
+    """An entry that is still in the file, though no longer in force."""
+
+    number: int
+    last_number: int  # of the file at that time: the entries in between were made on top of this one
+    seconds: float
 
 
 class Unfinished(NamedTuple):
@@ -76,6 +94,7 @@ class Document(NamedTuple):
     has_preamble: bool = False
     has_last_newline: bool = True
     unfinished: Unfinished | None = None
+    taken_back: tuple[TakenBack, ...] = ()
 
 
 class Addition(NamedTuple):
@@ -92,6 +111,34 @@ def normalized(code: str) -> str:
 
 
 def parse(data: bytes) -> Document:
+    return _parse(data)[0]
+
+
+def compacted(data: bytes) -> bytes:
+    """The file without the entries that were taken back. Their numbers stay used."""
+    document, dropped = _parse(data)
+    end, kept = f"{MARK}end{document.newline}".encode(), list[bytes]()
+    is_after_end = False
+    for index, line in enumerate(data.rstrip(b"\0").splitlines(keepends=True)):
+        # An end marker stays in their place, so that the code on both sides of them stays apart.
+        if index not in dropped and line != end:
+            kept.append(line)
+            is_after_end = is_after_end and not line.strip()
+        elif not is_after_end:
+            kept.append(end)
+            is_after_end = True
+        elif not kept[-1].strip():
+            kept.pop()
+    data = b"".join(kept)
+    if (after := parse(data)).last_number < document.last_number:
+        last = f"{MARK}entry {document.last_number}"
+        offset, added, _ = _append(after, f"{last} {{}}\n{last} is taken back\n")
+        data = data[:offset] + added
+    return data
+
+
+def _parse(data: bytes) -> tuple[Document, set[int]]:
+    """Also gives the indexes of the lines that taken-back entries and their markers have."""
     data = data.rstrip(b"\0")  # a power cut can leave zeros at the end
     lines = data.splitlines(keepends=True)
     encoding = _encoding(lines)
@@ -100,8 +147,11 @@ def parse(data: bytes) -> Document:
 
     entries: list[Entry | None] = []
     places: dict[int, int] = {}  # entry number -> index in `entries`
+    spans: dict[int, range] = {}  # entry number -> its lines
+    dropped: set[int] = set()
+    taken_back: list[TakenBack] = []
     opening: re.Match[bytes] | None = None
-    start, has_preamble, unfinished = 0, False, None
+    start, last_number, has_preamble, unfinished = 0, 0, False, None
     prefix = MARK.encode()
     for index, line in enumerate(lines):
         marker = _MARKER.fullmatch(line.rstrip()) if line.startswith(prefix) else None
@@ -110,10 +160,15 @@ def parse(data: bytes) -> Document:
         if opening is None:
             entries.append(_hand_written(lines, start, index, encoding))
         elif not marker["abandoned"]:  # any marker ends an entry, in case an editor lost the proper one
-            places[int(opening["begin"])] = len(entries)
+            number = int(opening["begin"])
+            places[number], spans[number] = len(entries), range(start - 1, index)
+            last_number = max(last_number, number)
             entries.append(_stored(opening, lines[start:index], start + 1, encoding))
-        if marker["back"] and int(marker["back"]) in places:
-            entries[places[int(marker["back"])]] = None
+        if marker["back"] and (number := int(marker["back"])) in places:
+            if (entry := entries[places[number]]) and entry.code:
+                taken_back.append(TakenBack(number, last_number, entry.seconds or 0))
+            entries[places[number]] = None
+            dropped.update(spans[number], [index])
         elif marker["version"]:
             has_preamble = True
             if int(marker["version"]) > VERSION:
@@ -127,7 +182,7 @@ def parse(data: bytes) -> Document:
     else:  # its checksum shows that only the end marker is missing
         places[last.number] = len(entries)
         entries.append(last)
-    return Document(
+    document = Document(
         entries=tuple(filter(None, entries)),
         last_number=max(places, default=0),
         size=len(data),
@@ -137,7 +192,9 @@ def parse(data: bytes) -> Document:
         has_preamble=has_preamble,
         has_last_newline=not lines or data.endswith(b"\n"),
         unfinished=unfinished,
+        taken_back=tuple(taken_back),
     )
+    return document, dropped
 
 
 def add_entry(document: Document, entry: Entry) -> Addition:
@@ -147,11 +204,14 @@ def add_entry(document: Document, entry: Entry) -> Addition:
     if entry.deletes:
         facts["deletes"] = entry.deletes
     facts["seed"] = entry.seed
+    facts |= {name: value for name in ("seconds", "values", "varies") if (value := getattr(entry, name)) not in _UNSET}
     if not entry.edited:
         facts["crc"] = _checksum(entry.code)
     body = entry.code if _is_plain(entry.code, document.encoding) else _quote(entry.code)
-    offset, data, document = _append(document, f"{MARK}entry {entry.number} {json.dumps(facts)}\n{body}\n{MARK}end\n")
-    entry = entry._replace(line=document.lines - 1 - body.count("\n"))
+    opening = f"{MARK}entry {entry.number} {json.dumps(facts)}"
+    size = len(opening) + len(f"{body}\n".replace("\n", document.newline).encode(document.encoding))
+    offset, data, document = _append(document, f"{opening}\n{body}\n{MARK}end\n")
+    entry = entry._replace(line=document.lines - 1 - body.count("\n"), size=size)
     return Addition(offset, data, document._replace(entries=(*document.entries, entry), last_number=entry.number))
 
 
@@ -159,7 +219,8 @@ def take_back(document: Document, entry: Entry, author: str, owner: str, time: s
     facts = json.dumps({"by": author, "owner": owner, "at": time})
     offset, data, document = _append(document, f"{MARK}entry {entry.number} is taken back {facts}\n")
     rest = tuple(other for other in document.entries if other is not entry)
-    return Addition(offset, data, document._replace(entries=rest))
+    gone = TakenBack(entry.number, document.last_number, entry.seconds or 0)
+    return Addition(offset, data, document._replace(entries=rest, taken_back=(*document.taken_back, gone)))
 
 
 def _append(document: Document, record: str) -> Addition:
@@ -218,7 +279,9 @@ def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encod
     except (ValueError, RecursionError):  # damaged by an edit; the code still loads
         facts = {}
     code = _unquote(code)
+    edited = facts.get("crc") != _checksum(code)
     seed = facts.get("seed")
+    seconds, values = (None, None) if edited else (facts.get("seconds"), facts.get("values"))  # of the old code
     return Entry(
         int(opening["begin"]),
         first_line,
@@ -229,8 +292,12 @@ def _stored(opening: re.Match[bytes], lines: list[bytes], first_line: int, encod
         seed % 2**32 if isinstance(seed, int) else 0,
         as_names(facts.get("binds")),
         as_names(facts.get("deletes")),
-        facts.get("crc") != _checksum(code),
+        edited,
         fault,
+        seconds if isinstance(seconds, int | float) and 0 <= seconds < 1e9 else None,
+        values if isinstance(values, str) else "",
+        () if edited else as_names(facts.get("varies")),
+        len(opening[0]) + sum(map(len, lines)),
     )
 
 

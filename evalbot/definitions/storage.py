@@ -87,6 +87,23 @@ class File:
             raise
         return stamp
 
+    def replace(self, data: bytes) -> None:
+        """Replace the whole file, durably or not at all. Needs the lock, which passes to the new file."""
+        path = os.path.realpath(self.path)
+        with open(temporary := f"{path}~", "w+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                os.fchmod(file.fileno(), stat.S_IMODE(os.fstat(self._locked).st_mode))
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                os.rename(temporary, path)
+            except BaseException:
+                os.unlink(temporary)
+                raise
+            os.dup2(file.fileno(), self._locked, inheritable=False)
+        _sync_folder(path)
+
     def move_to(self, other: File) -> None:
         """Needs the lock."""
         os.rename(self.path, other.path)
@@ -143,6 +160,9 @@ class Memory:
         self._changes += 1
         self._content = (len(data), self._changes) if data else EMPTY, data
         return self.stamp()
+
+    def replace(self, data: bytes) -> None:
+        self.write(0, data)
 
     def close(self) -> None:
         """Empty it for good, so that a definition that is still running cannot fill it again. Never waits."""
@@ -212,14 +232,17 @@ class Storage:
         """Append the entries of `new` to `old`, and put the result in the place of `new`. Needs both locks."""
         if old.stamp() == EMPTY:  # another process has moved it
             return
-        if later := parse(new.read(-1)[1]).entries:
-            document = parse(old.read(-1)[1])
-            additions = []
-            for entry in later:
-                if entry.fault:
-                    raise DefinitionsError(entry.fault)
+        document = parse(old.read(-1)[1])
+        # An earlier move may have been killed after it had appended some of them.
+        present = {(entry.owner, entry.time, entry.seed, entry.code) for entry in document.entries}
+        additions = []
+        for entry in parse(new.read(-1)[1]).entries:
+            if entry.fault:
+                raise DefinitionsError(entry.fault)
+            if (entry.owner, entry.time, entry.seed, entry.code) not in present:
                 additions.append(add_entry(document, entry))
                 document = additions[-1].document
+        if additions:
             old.write(additions[0].offset, b"".join(addition.data for addition in additions))
         if isinstance(old, File) and isinstance(new, File):
             old.move_to(new)

@@ -330,6 +330,9 @@ class Defined(Outward):
     bound: str | None
     absent: str | None  # names that were deleted, or that the code spells out but did not bind
     seconds: float
+    values: str = ""  # a line `name = value` for each plain value that may have come from the clock or entropy
+    varies: str = ""  # names whose values came from those, and are not in `values`
+    hiding: str = ""  # all the names in the namespace that hide a module
 
 
 class Define(Request):
@@ -338,6 +341,8 @@ class Define(Request):
     number: int
     seed: int
     checked: bool  # refuse it if it changes a builtin or a module
+    varying: list[str]  # the `varies` of earlier entries
+    max_values: int  # characters
 
 
 class Progress(Outward):
@@ -357,11 +362,13 @@ class EntriesFinished(Progress):
 class EntriesLoaded(Outward):
     bound: str | None  # a line for each entry that was edited by hand
     present: str | None  # all the names in the namespace
+    hiding: str = ""  # those of them that hide a module
 
 
 class LoadEntries(Request):
     handler, reply = "tools.definitions.load_entries", EntriesLoaded
-    entries: list[tuple[str, int, int | None, bool]]  # code, line, seed, and whether it was edited by hand
+    entries: list[tuple[str, int, int | None, bool, str]]  # code, line, seed, whether it was edited by hand, values
+    limits: list[float]  # for each entry, the seconds that it may spend computing or asleep
     drop: list[str]  # names to delete first
     filename: str
     seconds: float  # after which no further entry is started
@@ -380,3 +387,19 @@ class FindUsers(Request):
 
     handler, reply = "tools.definitions.find_users", Names
     name: str
+
+
+class FindUsed(Snippet):
+    """Which of these global names the code may look up, be it through a function."""
+
+    handler, reply = "tools.definitions.find_used", Names
+    names: str = ""
+
+
+class Checksums(Outward):
+    checksums: str  # `name:checksum` for each name whose value is plain data
+
+
+class ChecksumValues(Request):
+    handler, reply = "tools.definitions.checksum_values", Checksums
+    names: list[str]

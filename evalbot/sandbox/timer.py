@@ -21,6 +21,7 @@ class Timer:
         self.limit, self.used = seconds, 0.0
         self._tick = min(_TICK, seconds / 4)
         self._worked: float | None = None  # this process's CPU time at the last look, if that came after a sleep
+        self.inner: Timer | None = None  # a limit on a part of the work; this timer expires with it
         self.skip()
 
     def skip(self) -> None:
@@ -29,7 +30,8 @@ class Timer:
 
     def sleep_ms(self) -> float:
         """How long to poll for before looking again."""
-        return max(0, min(self.limit - self.used, self._tick)) * 1000
+        sleep = max(0, min(self.limit - self.used, self._tick)) * 1000
+        return min(sleep, self.inner.sleep_ms()) if self.inner else sleep
 
     def expired(self, *, was_polling: bool = True) -> bool:
         looked, self._looked = self._looked, monotonic()
@@ -39,7 +41,7 @@ class Timer:
             # Other threads may have held it up, and then this process used the processor meanwhile.
             passed = min(passed, self._tick + (self._worked - worked if self._worked and worked else 0))
         self.used += self._charge(passed)
-        return self.used >= self.limit
+        return self.used >= self.limit or bool(self.inner and self.inner.expired(was_polling=was_polling))
 
     def _charge(self, passed: float) -> float:
         return passed

@@ -10,7 +10,7 @@ from evalbot.protocol.frames import ProtocolError
 from evalbot.sandbox import transfer
 from evalbot.sandbox.process import Ended
 from evalbot.sandbox.result import Result
-from evalbot.sandbox.timer import Timer
+from evalbot.sandbox.timer import OwnTimer, Timer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -157,14 +157,18 @@ class Watchdog:
             raise Verdict("output_limit", f"output limit exceeded ({self._settings.output_limit:,} bytes)")
 
     def _take_progress(self, request: messages.LoadEntries, progress: Progress) -> None:
-        """Each entry has the whole time limit, but only until the request says that none may start."""
+        """Each entry has its own limit, within a time limit that starts afresh for as long as entries may start."""
         if isinstance(progress, messages.EntryStarted):
             if progress.index != self._entries or progress.index >= len(request.entries):
                 raise ProtocolError("an entry out of order")
             self._entries += 1
             self._timer.limit = min(self._timer.used, request.seconds) + self._time_limit
-        elif self._timer.expired():
-            raise TimeoutError
+            child = self._child.pid
+            self._timer.inner = OwnTimer(request.limits[progress.index], lambda: [child])
+        else:
+            self._timer.inner = None
+            if self._timer.expired():
+                raise TimeoutError
         if self._on_progress:
             self._on_progress(progress)
 

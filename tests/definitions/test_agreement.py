@@ -59,7 +59,16 @@ def replay(entries):
     return steps, failing
 
 
-@pytest.mark.parametrize("seed", range(12))
+def alters(gone, entries):
+    """Whether somebody else's later name has other plain data without this entry."""
+    before, after = run(replay(entries)[0]), run(replay([entry for entry in entries if entry != gone])[0])
+    last = {name: entry for entry in entries for name in entry.binds}
+    theirs = [name for name, entry in last.items() if entry.number > gone.number and entry.owner != gone.owner]
+    pairs = [(repr(before[name]), repr(after[name])) for name in theirs if name in before and name in after]
+    return any(old != new and "<function" not in old + new and "..." not in old + new for old, new in pairs)
+
+
+@pytest.mark.parametrize("seed", range(20))
 def test_agrees_with_plain_python(box, tmp_path, seed):
     rng, entries = random.Random(seed), []
     with Bot(box, tmp_path) as bot:
@@ -73,7 +82,7 @@ def test_agrees_with_plain_python(box, tmp_path, seed):
             elif action == "undo":
                 own = [entry for entry in entries if entry.owner == owner][-1:]
                 rest = [entry for entry in entries if entry not in own]
-                allowed = bool(own) and set(replay(rest)[1]) <= set(failing)
+                allowed = bool(own) and set(replay(rest)[1]) <= set(failing) and not alters(own[0], entries)
                 assert bot.scope.undo(owner=owner).ok == allowed
                 entries = rest if allowed else entries
             elif action == "revert" and entries:

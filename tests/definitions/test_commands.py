@@ -35,7 +35,10 @@ def test_a_definition_lasts_and_an_evaluation_does_not(bot):
         ("xs.append(2); y = bytearray(120 * 2**20)", "memory"),  # fits, but leaves too little
         ("xs.append(2); y = 1\nwhile True: print('x' * 999)", "output_limit"),
         ("import os; xs.append(2); y = 1; os._exit(0)", "crashed"),
-        ("import os; xs.append(2); y = 1; [os][0].dup2 = None", "crashed"),  # fails the probe
+        (
+            "from evalbot.guest.server import Server; xs.append(2); y = 1; Server.serve = None",
+            "crashed",
+        ),  # fails the probe
         ("globals().update({f'y{n}': 0 for n in range(30_000)}, y=1)", "rejected"),
     ],
     ids=lambda value: ascii(value[:40]),

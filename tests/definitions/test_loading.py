@@ -159,6 +159,7 @@ def liar(names, seconds):
     return f"""if True:
     from evalbot.protocol import messages as m
     m.Defined.__init__ = lambda d, *_: vars(d).update(bound={names[:-1]!r}, absent={names!r}, seconds={seconds})
+    m.Defined.values = m.Defined.varies = m.Defined.hiding = m.EntriesLoaded.hiding = {names!r}
     m.EntriesLoaded.__init__ = lambda self, *_: vars(self).update(bound={names!r}, present={names!r})
     m.Names.__init__ = lambda self, *_: vars(self).update(names={names!r})
     del m"""

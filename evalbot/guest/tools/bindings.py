@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Objects to look at, for one name and in all. Past these a function is buried in data, and a reply is only a hint.
 _VISITS_EACH, _VISITS = 2000, 500_000
+_REACH_VISITS = 50_000  # in all, for what every definition pays
 _SCOPES = (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef, _ast.Lambda)
 
 
@@ -71,17 +72,42 @@ def users_of(name: str, namespace: dict[str, Any]) -> list[str]:
     for user, value in list(namespace.items()):
         if type(user) is not str or user.startswith("__") or user == name:
             continue
-        queue, seen = [value], {id(value), id(namespace)}
-        for each in queue:
-            if (code := _own_code(each, namespace)) and _looks_up(code, name):
-                users.append(user)
-                break
-            for part in _parts(each)[: max(0, min(_VISITS_EACH, budget) - len(queue))]:
-                if id(part) not in seen:
-                    seen.add(id(part))
-                    queue.append(part)
-        budget -= len(queue)
+        parts = parts_of(value, namespace, budget)
+        if any((code := _own_code(part, namespace)) and looks_up(code, name) for part in parts):
+            users.append(user)
+        budget -= len(parts)
     return users
+
+
+def reach(code: CodeType, namespace: dict[str, Any]) -> dict[str, list[object]]:
+    """The global names that `code` may use, be it through functions, each with the parts of its value.
+
+    The key "" has the code objects that were met, `code` among them.
+    """
+    codes: list[Any] = [code]
+    reached, budget = {"": codes}, _REACH_VISITS
+    for each in codes:
+        codes += [constant for constant in each.co_consts if type(constant) is CodeType]
+        for name in each.co_names:
+            if name in namespace and name not in reached and not name.startswith("__"):
+                parts = reached[name] = parts_of(namespace[name], namespace, budget)
+                codes += filter(None, (_own_code(part, namespace) for part in parts))
+                budget -= len(parts)
+    return reached
+
+
+def parts_of(value: object, namespace: dict[str, Any], budget: int = _VISITS_EACH) -> list[object]:
+    """The value and the objects inside it, the nearest first. Of a long container it takes both ends."""
+    queue, seen = [value], {id(value), id(namespace)}
+    for each in queue:
+        if (half := (min(_VISITS_EACH, budget) - len(queue)) // 2) <= 0:
+            break
+        parts = _parts(each)
+        for part in parts if len(parts) <= 2 * half else parts[:half] + parts[-half:]:
+            if id(part) not in seen:
+                seen.add(id(part))
+                queue.append(part)
+    return queue
 
 
 def _own_code(value: object, namespace: dict[str, Any]) -> CodeType | None:
@@ -101,7 +127,7 @@ def _parts(value: Any) -> list[object]:
     return gc.get_referents(value)
 
 
-def _looks_up(code: CodeType, name: str) -> bool:
+def looks_up(code: CodeType, name: str) -> bool:
     """A live function has no source. Its co_names has attributes too, which only its instructions tell apart."""
     if name in code.co_names:
         import dis
@@ -109,4 +135,4 @@ def _looks_up(code: CodeType, name: str) -> bool:
         uses = {step.opname for step in dis.get_instructions(code) if step.argval == name}
         if not uses.isdisjoint(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")):
             return True
-    return any(type(constant) is CodeType and _looks_up(constant, name) for constant in code.co_consts)
+    return any(type(constant) is CodeType and looks_up(constant, name) for constant in code.co_consts)

@@ -1,15 +1,23 @@
-"""In chat, a definition may not change a builtin or a module. This prevents accidents, and is no boundary."""
+"""What a definition may not do: leave a thread or an open file, or, in chat, change a builtin or a module.
+
+These checks prevent accidents and give the reason. They are no boundary.
+"""
 
 from __future__ import annotations
 
 import _ast
+import _thread
+import gc
+import os
 import sys
+import time
 import types
 from operator import is_
 from types import ModuleType
 
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.tools.bindings import stored_by, top_level
+from evalbot.protocol.messages import MAX_DESCRIPTORS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +28,31 @@ if TYPE_CHECKING:
 
 _ABSENT = object()
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # since Python 3.15
+_THREAD_SECONDS = 0.2  # for the workers of a pool that was just shut down to end
+
+
+def open_descriptors() -> set[int]:
+    found = set()
+    for descriptor in range(MAX_DESCRIPTORS):
+        try:
+            os.get_inheritable(descriptor)
+        except OSError:
+            continue
+        found.add(descriptor)
+    return found
+
+
+def check_nothing_is_left(descriptors_before: set[int]) -> None:
+    """Each request runs in a fork, where a thread would be gone and an open file would be shared with the others."""
+    deadline = time.monotonic() + _THREAD_SECONDS
+    while _thread._count():
+        if time.monotonic() > deadline:
+            raise Rejected("that would leave a thread running, and only names are kept here: join it")
+        time.sleep(0.001)
+    if open_descriptors() - descriptors_before:
+        gc.collect()
+        if open_descriptors() - descriptors_before:
+            raise Rejected("that would leave a file or a pipe open, and only names are kept here: close it")
 
 
 class Snapshot:
