@@ -36,7 +36,7 @@ def test_a_definition_lasts_and_an_evaluation_does_not(bot):
         ("xs.append(2); y = 1\nwhile True: print('x' * 999)", "output_limit"),
         ("import os; xs.append(2); y = 1; os._exit(0)", "crashed"),
         (
-            "from evalbot.guest.server import Server; xs.append(2); y = 1; Server.serve = None",
+            "import evalbot.guest.evaluation as e; xs.append(2); y = 1; vars(e).update(attempt=None)",
             "crashed",
         ),  # fails the probe
         ("globals().update({f'y{n}': 0 for n in range(30_000)}, y=1)", "rejected"),
