@@ -25,7 +25,7 @@ gettext glob grammar graphlib gzip hashlib heapq hmac html htmlparser http_cooki
 json keyword linecache list locale long lzma marshal math memoryio memoryview mimetypes minidom mmap operator
 ordered_dict os pathlib patma pickle pkgutil platform plistlib posixpath pprint property queue random range re reprlib
 runpy sched scope secrets select set shelve shlex shutil sort sqlite3 stat statistics string strptime struct super
-symtable syntax sys_settrace tarfile tempfile textwrap thread threading threading_local time timeit tokenize tomllib
+symtable syntax sys_settrace tarfile tempfile textwrap threading threading_local time timeit tokenize tomllib
 traceback tuple types typing unicodedata urlparse uuid warnings wave weakref with xml_etree zipfile zipimport zlib
 zoneinfo asyncio.test_locks asyncio.test_queues asyncio.test_taskgroups asyncio.test_threads asyncio.test_timeouts
 """.split()  # noqa: SIM905

@@ -90,7 +90,7 @@ def import_from_working_folder() -> None:
 def _list_users(pwd: Any) -> None:
     """The host's accounts are hidden, and `getpass.getuser()` and `Path.owner()` need an entry."""
     names = {0: "root", os.getuid(): _ACCOUNT}
-    users = [pwd.struct_passwd((name, "x", uid, os.getgid(), "", WORKING_FOLDER, "")) for uid, name in names.items()]
+    users = [pwd.struct_passwd((name, "x", uid, os.getgid(), "", "/tmp", "")) for uid, name in names.items()]
     pwd.getpwall, pwd.getpwnam, pwd.getpwuid = (
         users.copy,
         _search(users, 0, pwd.getpwnam),

@@ -27,9 +27,16 @@ _ZONE_FOLDERS = ("/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo")
 _POSIX_ZONE = r"([A-Za-z]{3,}|<[-+\w]+>)[-+]?\d[-+\w<>:,./]*"  # as in JST-9 and CET-1CEST,M3.5.0,M10.5.0/3
 
 
+class _Pipe(io.FileIO):
+    """In the base state its descriptor is still /dev/null, which can seek."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 def make_interpreter(settings: Start, link: Link) -> Interpreter:
     """Raises ValueError if a module, the time zone or the prelude cannot be loaded."""
-    evaluation.print_to(io.FileIO(1, "w", closefd=False), io.FileIO(2, "w", closefd=False))
+    evaluation.print_to(_Pipe(1, "w", closefd=False), _Pipe(2, "w", closefd=False))
     evaluation.read_from("")
     sys.set_int_max_str_digits(0)  # the time limit does that limit's job
     _leave_our_frames_uncounted()
