@@ -78,6 +78,15 @@ class Compiler:
                 return code, LONE
         return self.compile_tree(_compile(source, filename, "exec", _ast.PyCF_ONLY_AST), filename)
 
+    def compile_rule(self, source: str, filename: str) -> Compiled:
+        """If it ends in `if`, `match`, `try` or `with`, its value is the last expression of the branch that ran."""
+        tree = _compile(source, filename, "exec", _ast.PyCF_ONLY_AST)
+        compiled = self.compile_tree(tree, filename)
+        if compiled[1] or not _keep_last_values(tree.body):  # only now, since the policy would refuse the name
+            return compiled
+        with Quietly():
+            return self._compile_unchecked(tree, filename, wants_value=False)[0], LAST
+
     def compile_statements(self, source: str, filename: str, *, stored: bool = False) -> Compiled:
         """For a definition, which seldom needs a tree. One that is `stored` may name a module anywhere."""
         with Quietly():
@@ -114,9 +123,7 @@ class Compiler:
             if len(tree.body) == 1:
                 root, ending = _ast.Expression(last.value), LONE
             else:
-                place: Any = {attribute: getattr(last, attribute) for attribute in last._attributes}
-                store = _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], last.value, **place)
-                root, ending = _ast.Module([*tree.body[:-1], store], []), LAST
+                root, ending = _ast.Module([*tree.body[:-1], _stored(last)], []), LAST
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(3 * limit)  # Python 3.11 takes source three times as deep as it takes a tree
         try:
@@ -146,6 +153,30 @@ class Compiler:
                     if type(text) is str:
                         self._auto_import.prepare_text(text)
         return not self._auto_import.modules.keys().isdisjoint(names)
+
+
+def _keep_last_values(statements: list[Any]) -> bool:
+    """Make each expression that can be the last to run store its value. Says whether there was any."""
+    pending, found = [statements], False
+    for block in pending:
+        match last := block[-1] if block else None:
+            case _ast.Expr():
+                block[-1] = _stored(last)
+                found = True
+            case _ast.If():
+                pending += last.body, last.orelse
+            case _ast.With() | _ast.AsyncWith():
+                pending.append(last.body)
+            case _ast.Match():
+                pending += [case.body for case in last.cases]
+            case _ast.Try() | _ast.TryStar():
+                pending += last.orelse or last.body, *(handler.body for handler in last.handlers)
+    return found
+
+
+def _stored(statement: _ast.Expr) -> _ast.Assign:
+    place: Any = {attribute: getattr(statement, attribute) for attribute in statement._attributes}
+    return _ast.Assign([_ast.Name(VALUE, _ast.Store(), **place)], statement.value, **place)
 
 
 def _sure_imports(tree: _ast.Module) -> Iterator[_ast.Import | _ast.ImportFrom]:

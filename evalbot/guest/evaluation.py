@@ -10,7 +10,8 @@ import sys
 from evalbot.guest import replies
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.interpreter import INPUT
-from evalbot.protocol.messages import Bytecode, Done, Output
+from evalbot.guest.whitelist import load
+from evalbot.protocol.messages import Bytecode, Done
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,13 +20,11 @@ if TYPE_CHECKING:
 
     from evalbot.guest.compiler import Compiled
     from evalbot.guest.interpreter import Interpreter
-    from evalbot.protocol.frames import Link, Outward
-    from evalbot.protocol.messages import Compile, Evaluate, RunLine, RunProgram, RunRows, ShowType
+    from evalbot.protocol.frames import Outward
+    from evalbot.protocol.messages import Compile, Evaluate, RunLine, RunProgram, ShowType
 
     # It returns the messages to send, the last of which is a Done. What it raises is reported as the code's error.
     Handler = Callable[[Interpreter, Any], list[Outward]]
-
-_OUTPUT_PIECE = 65536
 
 
 def attempt(handler: Handler, interpreter: Interpreter, request: object) -> list[Outward]:
@@ -41,14 +40,14 @@ def attempt(handler: Handler, interpreter: Interpreter, request: object) -> list
 
 
 def evaluate(interpreter: Interpreter, request: Evaluate) -> list[Outward]:
-    _take_inputs(interpreter, request.inputs)
+    take_inputs(interpreter, request.inputs)
     if request.stdin:
         read_from(request.stdin)
     compiled = interpreter.compile(interpreter.read(request))
     return _run_script(interpreter, compiled, request.wants_data, request.preview_iterators)
 
 
-def _take_inputs(interpreter: Interpreter, inputs: bytes | None) -> None:
+def take_inputs(interpreter: Interpreter, inputs: bytes | None) -> None:
     if inputs:
         from evalbot.protocol import data
 
@@ -106,7 +105,7 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
             raise
         interpreter.lines += 1
         interpreter.compiler.keep_futures(compiled)
-        _take_inputs(interpreter, request.inputs)
+        take_inputs(interpreter, request.inputs)
         interpreter.session_input.start_line(request.stdin)
         value = interpreter.execute(compiled)
         if value is not None:
@@ -127,12 +126,15 @@ def _incomplete(source: str) -> Done | None:
 
 
 def compile_program(interpreter: Interpreter, request: Compile) -> list[Outward]:
+    """Only here does the branch that ran give the value, since a rule is of no use without one."""
     source = interpreter.read(request)
-    compiled = interpreter.compile(source)
-    return [Bytecode(marshal.dumps((source, compiled, interpreter.auto_import.bound))), Done("ok")]
+    interpreter.sources[INPUT] = source
+    compiled = interpreter.compiler.compile_rule(source, INPUT)
+    program = marshal.dumps((source, compiled, interpreter.auto_import.bound))
+    return [Bytecode(program, load("evalbot.guest.rows").can_share(interpreter, compiled)), Done("ok")]
 
 
-def _open_program(interpreter: Interpreter, program: bytes) -> Compiled:
+def open_program(interpreter: Interpreter, program: bytes) -> Compiled:
     parts: tuple[str, Compiled, dict[str, list[str]]] = marshal.loads(program)
     interpreter.sources[INPUT], compiled, modules = parts
     for name, submodules in modules.items():
@@ -141,28 +143,8 @@ def _open_program(interpreter: Interpreter, program: bytes) -> Compiled:
 
 
 def run_program(interpreter: Interpreter, request: RunProgram) -> list[Outward]:
-    _take_inputs(interpreter, request.inputs)
-    return _run_script(interpreter, _open_program(interpreter, request.program), request.wants_data)
-
-
-def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
-    """Each row's reply is sent as soon as it is made."""
-    compiled, namespace = _open_program(interpreter, request.program), interpreter.namespace
-    before = namespace.copy()
-
-    def run_row(interpreter: Interpreter, inputs: bytes) -> list[Outward]:
-        _take_inputs(interpreter, inputs)
-        try:
-            return replies.success(interpreter, compiled[1], interpreter.execute(compiled), request.wants_data)
-        except BaseException as error:
-            return replies.uncaught(interpreter, error)
-
-    print_to(_FramedOutput(interpreter.link), _FramedOutput(interpreter.link))
-    for inputs in request.rows:
-        interpreter.link.send(*attempt(run_row, interpreter, inputs))
-        namespace.clear()  # the same dict stays, since the prelude's functions hold it
-        namespace.update(before)
-    return []
+    take_inputs(interpreter, request.inputs)
+    return _run_script(interpreter, open_program(interpreter, request.program), request.wants_data)
 
 
 def print_to(output: Any, errors: Any) -> None:
@@ -178,19 +160,3 @@ def read_from(text: str) -> None:
     file = io.BytesIO(text.encode(errors="surrogatepass"))
     file.name = "<stdin>"
     sys.stdin = sys.__stdin__ = io.TextIOWrapper(file, "utf-8", "surrogatepass")  # type: ignore[misc]
-
-
-class _FramedOutput(io.RawIOBase):
-    """Sends what is printed on the socket, in order with the replies. The pipe is quicker, but keeps no such order."""
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, output: Any) -> int:
-        for start in range(0, len(output), _OUTPUT_PIECE):
-            with self._link.lock:
-                self._link.send(Output(output[start : start + _OUTPUT_PIECE]))
-        return len(output)

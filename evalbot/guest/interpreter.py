@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from evalbot.protocol.messages import Snippet, Start
 
 INPUT = "<input>"
+PRELUDE_MODULE = "__prelude__"
 _CO_COROUTINE = 0x80
 _RESERVE_BYTES = 4 << 20
 
@@ -111,10 +112,10 @@ class Interpreter:
             return self.compiler.compile_tree(tree, filename)
         return self.compiler.compile(source, filename)
 
-    def execute(self, compiled: Compiled) -> object:
+    def execute(self, compiled: Compiled, namespace: dict[str, Any] | None = None) -> object:
         """Run it in the namespace, and return the last expression's value or None. Raises what the code raises."""
         code, ending = compiled
-        namespace = self.namespace
+        namespace = namespace or self.namespace
         namespace.setdefault("__builtins__", self.builtins)  # if the code deleted them, eval would put ours there
         value = eval(code, namespace)
         if code.co_flags & _CO_COROUTINE:

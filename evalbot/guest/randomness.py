@@ -30,6 +30,12 @@ def reseed() -> None:
         sympy_random.rng.seed(sys.modules["os"].urandom(16))
 
 
+def is_global_generator(value: object) -> bool:
+    """Whether this is the hidden object behind `random.random` or `numpy.random.random`."""
+    modules = filter(None, map(sys.modules.get, ("random", "numpy.random")))
+    return any(value is getattr(module.random, "__self__", None) for module in modules)
+
+
 class Randomness:
     """A fork may or may not reseed `random` (see confine/fork_loop.py), and reseeds nothing else."""
 

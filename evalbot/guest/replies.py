@@ -94,9 +94,25 @@ def _describe(interpreter: Interpreter, error: Any, kind: type) -> Done:
     if issubclass(kind, Rejected):
         line = error_line(error)
         return Done("rejected", error=line.partition(": ")[2] or line, exit_code=1)
-    advice = hint(error, interpreter.auto_import)
+    advice = hint(error, interpreter.auto_import) or _await_hint(interpreter, error)
     traceback = format_traceback(error, interpreter.sources, advice)
     return Done("error", error=error_line(error, advice), traceback=traceback, exit_code=1)
+
+
+def _await_hint(interpreter: Interpreter, error: BaseException) -> str:
+    """For `await f(x)` or `gather(f(x), f(y))`, where f is a host function and so has returned its value already."""
+    if type(error) is not TypeError or not any(word in str(error) for word in ("await", "unhashable type")):
+        return ""
+    frame = error.__traceback__
+    while frame:
+        if frame.tb_frame.f_code.co_filename in interpreter.sources:
+            code = frame.tb_frame.f_code
+            is_async = "await" in str(error) or "gather" in code.co_names
+            for name, *_ in interpreter.settings.host_functions:
+                if is_async and name in code.co_names:
+                    return f". {name}() gives its value at once; to await it, write {name}.aio(...)"
+        frame = frame.tb_next
+    return ""
 
 
 def _add_data(done: Done, value: Any) -> None:

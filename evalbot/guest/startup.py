@@ -9,16 +9,14 @@ import os
 import sys
 
 from evalbot.guest import adapters, evaluation, replies
-from evalbot.guest.interpreter import Interpreter
+from evalbot.guest.interpreter import PRELUDE_MODULE, Interpreter
 from evalbot.guest.whitelist import load
-from evalbot.protocol.messages import HostCall, HostError, Snippet
+from evalbot.protocol.messages import HostError, Snippet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from evalbot.protocol.frames import Link
-    from evalbot.protocol.messages import HostAnswer, Start
+    from evalbot.protocol.messages import Start
 
 _PRELUDE = "<prelude>"
 _OUR_FRAMES = 20  # beneath the user's code, which is owed Python's usual depth
@@ -54,8 +52,8 @@ def make_interpreter(settings: Start, link: Link) -> Interpreter:
         if settings.policy != "kernel-only" and not interpreter.whitelist.allows(name):
             raise ValueError(f"module '{name}' is not on the whitelist")
         _import_star(interpreter, name)
-    for name in settings.host_functions:
-        interpreter.namespace[name] = _host_function(link, name)
+    if settings.host_functions:
+        interpreter.namespace.update(load("evalbot.guest.host_functions").make_all(link, settings.host_functions))
     if settings.policy == "restricted":
         interpreter.whitelist.enforce()
     if settings.scratch_limit:
@@ -138,29 +136,16 @@ def _import_star(interpreter: Interpreter, name: str) -> None:
     interpreter.builtins[top] = load(top)
 
 
-def _host_function(link: Link, name: str) -> Callable[..., object]:
-    def call(*args: object, **kwargs: object) -> object:
-        from evalbot.protocol import data
-
-        try:
-            arguments = data.encode((list(args), kwargs))
-        except data.DataError as error:
-            raise ValueError(f"the arguments of {name}() cannot leave the sandbox: {error}") from None
-        with link.lock:
-            link.send(HostCall(name, arguments))
-            answer: HostAnswer = link.receive()
-        if answer.error is not None:
-            raise HostError(answer.error)
-        return data.decode(answer.value, trusted=True)
-
-    call.__name__ = call.__qualname__ = name
-    return call
-
-
 def _run_prelude(interpreter: Interpreter, source: str) -> None:
+    """It has globals of its own, as a module has, and user code starts with a copy of its names."""
+    own = vars(sys.modules.setdefault(PRELUDE_MODULE, type(sys)(PRELUDE_MODULE)))
+    own.update(interpreter.namespace, __name__=PRELUDE_MODULE)
+    if "__annotations__" in own:
+        own["__annotations__"] = {}
     try:
-        interpreter.execute(interpreter.compile(interpreter.read(Snippet(source)), _PRELUDE))
+        interpreter.execute(interpreter.compile(interpreter.read(Snippet(source)), _PRELUDE), own)
     except BaseException as error:
         done = replies.failure(interpreter, error)
         raise ValueError(f"the prelude failed: {str(done.traceback or done.error).rstrip()}") from None
+    interpreter.namespace.update({name: value for name, value in own.items() if not name.endswith("__")})
     del interpreter.sources[_PRELUDE]  # it is the application's code, not the user's

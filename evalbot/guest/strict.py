@@ -97,7 +97,7 @@ class _Guards:
 
 def _writable(target: object) -> object:
     """Containers, and instances of the user's own classes. Never a module or a class."""
-    is_own = type(target).__module__ == "__main__" and not isinstance(target, type)
+    is_own = type(target).__module__ in ("__main__", "__prelude__") and not isinstance(target, type)
     if is_own or isinstance(target, (MutableMapping, MutableSequence)):
         return target
     return Guards.full_write_guard(target)

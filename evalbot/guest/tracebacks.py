@@ -30,7 +30,7 @@ def error_line(error: Any, advice: str = "") -> str:
     kind = type(error)
     try:
         name = kind.__qualname__
-        if kind.__module__ not in ("builtins", "__main__"):
+        if kind.__module__ not in ("builtins", "__main__", "__prelude__"):
             name = f"{kind.__module__}.{name}"
         text = str(error.msg if issubclass(kind, SyntaxError) and error.msg else error)
         line = f"{name}: {text[: ERROR_LIMIT + 1]}" if text else f"{name}"

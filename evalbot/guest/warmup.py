@@ -71,7 +71,12 @@ def preload_everything(interpreter: Interpreter) -> None:
     listed = [name for name in (*ALLOWED, *_SUBMODULES) if name != "this"]  # which prints
     if interpreter.settings.policy == "strict":
         listed = [name for name in listed if interpreter.whitelist.allows(name) or name.startswith("encodings.")]
-    ours = ("evalbot.protocol.data", *(f"evalbot.guest.tools.{name}" for name in _TOOLS))
+    ours = (
+        "evalbot.protocol.data",
+        "evalbot.guest.rows",
+        "evalbot.guest.files",
+        *(f"evalbot.guest.tools.{name}" for name in _TOOLS),
+    )
     with Quietly():  # some are deprecated
         for name in (*listed, *ours):
             try:

@@ -8,8 +8,9 @@ import binascii
 import functools
 import keyword
 import re
+import unicodedata
 import zoneinfo
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -17,8 +18,11 @@ from itertools import chain, islice
 from math import inf, isfinite
 from time import thread_time
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgpack
+
+from evalbot.protocol.plain import NotPlain, as_mapping, to_plain
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 500_000
@@ -43,7 +47,10 @@ class DataError(ValueError):
 
 
 def _clock(value: time | datetime) -> tuple[Any, ...]:
-    return value.hour, value.minute, value.second, value.microsecond, value.tzinfo, value.fold
+    zone = value.tzinfo
+    if not (zone is None or type(zone) is timezone or (type(zone) is zoneinfo.ZoneInfo and zone.key)):
+        zone = None if (offset := value.utcoffset()) is None else timezone(offset)  # as from pydantic or pytz
+    return value.hour, value.minute, value.second, value.microsecond, zone, value.fold
 
 
 def _fraction(parts: list[Any]) -> Fraction:
@@ -60,7 +67,7 @@ def _operand(number: int) -> int:
 def _check_key(key: object) -> None:
     if type(key) is int:
         _operand(key)
-    elif type(key) is tuple:
+    elif type(key) is tuple or type(key) is frozenset:
         for part in key:
             _check_key(part)
 
@@ -94,10 +101,12 @@ _KINDS = [
     _Kind(Fraction, lambda v: (_operand(v.numerator), _operand(v.denominator)), _fraction),
     _Kind(date, lambda v: (v.year, v.month, v.day), lambda p: date(*p)),
     _Kind(time, _clock, lambda p: time(*p[:5], fold=p[5])),
-    _Kind(datetime, lambda v: (v.date(), v.timetz()), lambda p: datetime.combine(*p)),
+    _Kind(datetime, lambda v: (v.year, v.month, v.day, *_clock(v)), lambda p: datetime(*p[:8], fold=p[8])),
     _Kind(timedelta, lambda v: (v.days, v.seconds, v.microseconds), lambda p: timedelta(*p)),
     _Kind(timezone, lambda v: v.__getinitargs__(), lambda p: timezone(*p)),
     _Kind(zoneinfo.ZoneInfo, lambda v: [v.key], lambda p: _zone(p[0][:_MAX_ZONE_NAME])),
+    _Kind(frozenset, lambda v: v, None),
+    _Kind(UUID, lambda v: [v.bytes], lambda p: UUID(bytes=bytes.__bytes__(p[0]))),
     # Only a string with lone surrogates, since those are slow to decode.
     _Kind(str, lambda v: [v.encode(errors="surrogatepass")], lambda p: bytes.decode(p[0], errors="surrogatepass")),
 ]
@@ -130,7 +139,12 @@ def encode(value: object) -> bytes:
                 packer.pack_ext_type(_CODES[kind], min(len(parts), MAX_VALUES).to_bytes(_COUNT_BYTES))
                 put(parts, depth + 1)
             else:
-                raise DataError(f"{kind.__name__} is not plain data")
+                try:
+                    plain = to_plain(item, MAX_VALUES)
+                except NotPlain as error:
+                    raise DataError(str(error) or _TOO_LARGE) from None
+                values_left += 1
+                put((plain,), depth + 1)
 
     put((value,), 0)
     encoded: bytes = packer.bytes()
@@ -139,13 +153,22 @@ def encode(value: object) -> bytes:
     return encoded
 
 
-def encode_names(inputs: Mapping[str, object]) -> bytes:
-    if not isinstance(inputs, Mapping):
+def encode_names(inputs: object) -> bytes:
+    """A column such as `class` or `unit price` is also bound as `class_` or `unit_price`."""
+    if (names := as_mapping(inputs)) is None:
         raise DataError(f"they must map names to values, and a {type(inputs).__name__} does not")
-    for name in inputs:
-        if type(name) is not str or not name.isidentifier() or keyword.iskeyword(name):
+    for name in list(names):
+        if not isinstance(name, str):
             raise DataError(f"{name!r} is not a Python name")
-    return encode(dict(inputs))
+        if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+            names.setdefault(_python_name(name), names[name])
+    return encode(names)
+
+
+@functools.lru_cache(1024)
+def _python_name(column: str) -> str:
+    name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", column.strip("\ufeff "))).strip("_") or "_"
+    return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"_{name}"
 
 
 def decode(encoded: bytes, *, trusted: bool = False) -> Any:
@@ -200,12 +223,18 @@ class _Decoder:
         return value
 
     def _keyed(self, kind: type, parts: list[Any]) -> Any:
-        keys: Iterable[Any] = parts if kind is set else parts[::2]
+        keys: Iterable[Any] = parts[::2] if kind is dict else parts
         # A sender cannot make strings collide, since the host's hash of them is a secret.
         if others := sum(type(key) is not str for key in keys):
             self._spend(others * (_COMPOUND_COST - 1))
             keys = self._timed(keys)
-        return set(keys) if kind is set else dict(zip(keys, parts[1::2], strict=True))
+        try:
+            value = dict(zip(keys, parts[1::2], strict=True)) if kind is dict else kind(keys)
+        except TypeError:
+            raise DataError("a key, or an item of a set, has no plain form that can be hashed") from None
+        if kind is dict and 2 * len(value) != len(parts):
+            raise DataError("two keys have the same plain form")
+        return value
 
     def _timed(self, keys: Iterable[Any]) -> Iterator[Any]:
         """Yields the keys for as long as inserting them has not used up its CPU time."""
@@ -244,7 +273,7 @@ def jsonable(value: Any) -> Any:
         return {jsonable(key): jsonable(item) for key, item in value.items()}
     if kind is dict:
         return [[jsonable(key), jsonable(item)] for key, item in value.items()]
-    if kind in (list, tuple, set):
+    if kind in (list, tuple, set, frozenset):
         return [jsonable(item) for item in value]
     if kind in (date, time, datetime):
         return value.isoformat()

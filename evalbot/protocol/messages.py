@@ -31,7 +31,8 @@ class Start(Inward):
     auto_import: bool
     star_imports: list[str]
     prelude: str
-    host_functions: list[str]
+    # Each has a name, a docstring, parameters (a name, a kind, a default and an annotation) and a return annotation.
+    host_functions: list[tuple[str, str | None, list[tuple[str, int, str | None, str | None]] | None, str | None]]
     warm: bool
     time_limit: float
     cpu_limit: int
@@ -159,11 +160,19 @@ class InputAnswer(Inward):
 class HostCall(Outward):
     name: str
     arguments: bytes  # a list and a dict, encoded by data.py
+    number: int = 0  # if not 0, the call goes on in the background, and is answered to a HostPoll
+
+
+class HostPoll(Outward):
+    """Gets the answer of any background call that ends within a moment, or else one with the number 0."""
+
+    number: int  # of a call that the guest is waiting for
 
 
 class HostAnswer(Inward):
     value: bytes = b""
     error: str | None = None
+    number: int = 0
 
 
 class Done(Outward):
@@ -286,6 +295,7 @@ class CollectFiles(Request):
 
 class Bytecode(Outward):
     program: bytes  # never opened outside the jail, only handed back
+    can_share: bool  # whether its rows may share a process
 
 
 class Compile(Snippet):
@@ -300,10 +310,14 @@ class RunProgram(Request):
     wants_files: bool = True
 
 
+class LastRow(Outward):
+    """The row whose Done comes next has changed something that outlives it, so no further row runs."""
+
+
 class RunRows(Request):
     """Gets a Done for each row, and the child does not wait in between."""
 
-    handler = "evaluation.run_rows"
+    handler = "rows.run_rows"
     program: bytes
     rows: list[bytes]
     wants_data: bool = True

@@ -109,7 +109,7 @@ class Sandbox:
         result = self.send(Compile(code))
         if not result.ok:
             raise CompileError(result)
-        return Program(self._supervisor, result.data.program)
+        return Program(self._supervisor, result.data)
 
     def session(
         self,
@@ -189,7 +189,7 @@ class Sandbox:
 class Program:
     """Code that has been checked and compiled. What the jail compiled is never opened here, only handed back."""
 
-    def __init__(self, supervisor: Supervisor, compiled: bytes) -> None:
+    def __init__(self, supervisor: Supervisor, compiled: messages.Bytecode) -> None:
         self._supervisor, self._compiled = supervisor, compiled
 
     def run(
@@ -200,11 +200,22 @@ class Program:
         time_limit: float | None = None,
         stop: Stop | None = None,
     ) -> Result:
-        return self._supervisor.run_program(self._compiled, inputs, files=files, time_limit=time_limit, stop=stop)
+        return self._supervisor.run_program(
+            self._compiled.program, inputs, files=files, time_limit=time_limit, stop=stop
+        )
 
-    def map(self, rows: Iterable[Inputs], *, stop: Stop | None = None) -> list[Result]:
-        """A Result for each row, in order. Each has a fresh namespace and its own limits, but may share a process."""
-        return self._supervisor.run_rows(self._compiled, rows, stop or Stop())
+    def map(
+        self,
+        rows: Iterable[Inputs],
+        *,
+        time_limit: float | None = None,
+        total_time_limit: float | None = None,
+        stop: Stop | None = None,
+    ) -> list[Result]:
+        """For each row, in order, the Result that `run` would give. `time_limit` is for each row."""
+        from evalbot.sandbox.rows import Rows
+
+        return Rows(self._supervisor, self._compiled, stop or Stop(), time_limit, total_time_limit).run(rows)
 
 
 _default_sandbox: Sandbox | None = None

@@ -132,4 +132,9 @@ def _start_message(settings: Settings) -> messages.Start:
     for field in "preload", "star_imports":
         shared[field] = [name for name in shared[field] if not python.lacks(name)]
     shared.update(modules=python.modules, required_modules=python.required_modules)
-    return messages.Start(**shared, host_functions=list(settings.host))
+    host_functions = []
+    for name, function in settings.host.items():
+        from evalbot.sandbox.callbacks import declare
+
+        host_functions.append(declare(name, function))
+    return messages.Start(**shared, host_functions=host_functions)

@@ -32,3 +32,6 @@ class CompileError(ValueError):
     def __init__(self, result: Result) -> None:
         super().__init__(result.error)
         self.result = result
+
+    def __reduce__(self) -> tuple[type, tuple[Result]]:
+        return type(self), (self.result,)

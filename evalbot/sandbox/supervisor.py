@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from time import monotonic
 
 from evalbot.confine import hosts
 from evalbot.protocol.frames import ProtocolError
@@ -17,7 +16,6 @@ from evalbot.protocol.messages import (
     Park,
     Request,
     RunProgram,
-    RunRows,
     Snippet,
 )
 from evalbot.sandbox import transfer
@@ -33,7 +31,7 @@ from evalbot.sandbox.watchdog import STOPPED, Verdict, Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from evalbot.protocol.messages import Progress
@@ -43,8 +41,6 @@ if TYPE_CHECKING:
     from evalbot.sandbox.settings import Settings
 
 _SPARE_MEMORY = 1 / 8  # of the limit, which a kept state must leave for what is evaluated in it
-_BATCH_ROWS, _BATCH_BYTES = 500, 1 << 17  # rows that wait in the child count against each row's memory limit
-_ROWS_SECONDS = 1  # in one process: this keeps it clear of its CPU rlimit, and lets other callers run
 
 
 class Supervisor:
@@ -131,7 +127,7 @@ class Supervisor:
                 result = Result(verdict.args[0], error=verdict.args[1], output=result.output, seconds=result.seconds)
             finally:
                 if not kept:
-                    self._discard(child, parent, may_have_forked=keep)
+                    self.discard(child, parent, may_have_forked=keep)
         return result, kept
 
     def refusal(
@@ -167,41 +163,6 @@ class Supervisor:
             return Result("rejected", error=str(refusal))
         return self.run(request, **options)[0]
 
-    def run_rows(self, program: bytes, rows: Iterable[Mapping[str, Any]], stop: Stop) -> list[Result]:
-        """Run a program on each of one caller's inputs, in few children of the base state."""
-        self.notice_fork()
-        encoded = [_encoded(row) for row in rows]
-        accepted = [row for row in encoded if isinstance(row, bytes)]
-        results: list[Result] = []
-        while len(results) < len(accepted) and not stop.is_set():
-            with self.queue.place(stop):
-                if not stop.is_set():
-                    self._run_some_rows(program, accepted, results, stop)
-        answers = iter(results + [Result("error", error=STOPPED) for _ in accepted[len(results) :]])
-        return [row if isinstance(row, Result) else next(answers) for row in encoded]
-
-    def _run_some_rows(self, program: bytes, rows: list[bytes], results: list[Result], stop: Stop) -> None:
-        """Add to `results` until one child meets a limit or has served long enough.
-
-        The child runs ahead. The rows that it had begun can safely run again: their output is unread, and no call of
-        theirs was answered.
-        """
-        parent, child = self.take(None)
-        first, deadline = len(results), monotonic() + _ROWS_SECONDS
-        try:
-            while batch := _batch(rows, len(results)):
-                request = RunRows(program, batch)
-                for index in range(len(batch)):
-                    watchdog = Watchdog(child, self.settings, stop)
-                    result = watchdog.follow(request, already_sent=index > 0)
-                    if result.status in ("memory", "crashed") and len(results) > first and not watchdog.host_calls:
-                        return  # what earlier rows left behind may be to blame, so it gets a process of its own
-                    results.append(result)
-                    if not watchdog.finished or result.status == "memory" or monotonic() > deadline:
-                        return
-        finally:
-            self._discard(child, parent)
-
     def take(self, state: State | None, order: int = 0, retries: int = 2) -> tuple[State, Process]:
         """A child of `state`, or of the base state, and its parent."""
         if state and state.origin.owner != self._owner:
@@ -223,7 +184,7 @@ class Supervisor:
         child.may_spin = self.queue.running == 1
         return parent, child
 
-    def _discard(self, child: Process, parent: State, *, may_have_forked: bool = False) -> None:
+    def discard(self, child: Process, parent: State, *, may_have_forked: bool = False) -> None:
         child.kill()
         if not may_have_forked and child.scratch is not parent.process.scratch:
             parent.origin.scratches.release(child.scratch, child.has_ended)
@@ -286,19 +247,3 @@ class Supervisor:
         if self._preforker:
             self._preforker.close()
         self._base = None
-
-
-def _encoded(row: Mapping[str, Any]) -> bytes | Result:
-    try:
-        return transfer.encode_row(row)
-    except transfer.Refused as refusal:
-        return Result("rejected", error=str(refusal))
-
-
-def _batch(rows: list[bytes], start: int) -> list[bytes]:
-    batch, size = [], 0
-    for row in rows[start : start + _BATCH_ROWS]:
-        batch.append(row)
-        if (size := size + len(row)) > _BATCH_BYTES:
-            break
-    return batch

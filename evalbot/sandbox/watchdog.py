@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from evalbot.protocol.frames import Outward
     from evalbot.protocol.messages import Done, Progress, Request
+    from evalbot.sandbox.callbacks import HostCalls
     from evalbot.sandbox.process import Process
     from evalbot.sandbox.settings import Settings
     from evalbot.sandbox.stop import Stop
@@ -58,7 +59,9 @@ class Watchdog:
         self._reply: Outward | None = None
         self._files: transfer.ReceivedFiles | None = None
         self._entries = 0  # that have started
+        self._calls: HostCalls | None = None
         self.host_calls = 0
+        self.is_last_row = False
         self.finished = False  # the child answered by itself, and can be asked again
 
     def follow(
@@ -82,6 +85,8 @@ class Watchdog:
             result = self._cut_short("crashed", f"the process broke the protocol: {error}")
         finally:
             self._stop.unwatch(self._child.kill)
+            if self._calls:
+                self._calls.end()
         if self._stop.is_set():
             result, self.finished = Result("error", error=STOPPED), False
         if self._output:
@@ -118,8 +123,10 @@ class Watchdog:
                     self._take_output(message.text)
                 case messages.InputCall():
                     child.send(messages.InputAnswer(self._answer_input(message.prompt)))
-                case messages.HostCall():
-                    child.send(self._answer_host_call(message))
+                case messages.HostCall() | messages.HostPoll():
+                    self._take_host_call(message)
+                case messages.LastRow():
+                    self.is_last_row = True
                 case _:
                     raise ProtocolError("an unexpected message")
 
@@ -191,17 +198,23 @@ class Watchdog:
             self._timer.used += thread_time() - worked  # or asking in a loop would stretch the limit
             self._timer.skip()
 
-    def _answer_host_call(self, call: messages.HostCall) -> messages.HostAnswer:
-        from evalbot.sandbox import callbacks
+    def _take_host_call(self, call: messages.HostCall | messages.HostPoll) -> None:
+        if self._calls is None:
+            from evalbot.sandbox.callbacks import HostCalls
 
-        self.host_calls += 1
-        if self.host_calls > self._settings.max_host_calls:
-            raise Verdict("rejected", f"host call limit exceeded ({self._settings.max_host_calls:,} calls)")
-        deadline = monotonic() + self._timer.limit - self._timer.used
-        answer = callbacks.call_host(self._settings.host, call, self._stop, deadline)
+            self._calls = HostCalls(self._settings.host, self._stop)
+        answer: messages.HostAnswer | None
+        if isinstance(call, messages.HostPoll):
+            answer = self._calls.poll(call.number)
+        else:
+            self.host_calls += 1
+            if self.host_calls > self._settings.max_host_calls:
+                raise Verdict("rejected", f"host call limit exceeded ({self._settings.max_host_calls:,} calls)")
+            answer = self._calls.call(call, deadline=monotonic() + self._timer.limit - self._timer.used)
         if self._timer.expired(was_polling=False):
             raise TimeoutError
-        return answer
+        if answer:
+            self._child.send(answer)
 
     def _result(self, request: Request, done: Done) -> Result:
         status = done.status

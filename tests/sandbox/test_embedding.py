@@ -41,7 +41,7 @@ def test_only_plain_data_crosses(shop):
     assert "not plain data" in shop.evaluate("leak()").error
     assert "function is not plain data" in shop.evaluate("price(net)").error
     assert "object is not plain data" in shop.evaluate("x", {"x": object()}).error
-    assert "not a Python name" in shop.evaluate("1", {"a b": 1}).error
+    assert "not a Python name" in shop.evaluate("1", {7: 1}).error
     result = shop.evaluate("x = []; x.append(x); x")
     assert (result.value, result.data) == ("[[...]]", None) and "cyclic" in result.data_error
 

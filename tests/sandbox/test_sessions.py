@@ -246,3 +246,10 @@ def test_states_are_charged_for_what_they_really_hold():
             assert repl.memory_bytes < 30 << 20
             assert repl.evaluate("shared[::4096] = bytes(len(shared[::4096]))").ok
             assert 60 << 20 < repl.memory_bytes < 90 << 20
+
+
+def test_a_cell_runs_whole_and_takes_inputs(box):
+    with box.session() as repl:
+        assert repl.run("for i in range(n):\n    print(i)", {"n": 2}).output == "0\n1\n"
+        assert repl.run("print((1+2)\n").error.startswith("SyntaxError")
+        assert repl.evaluate("i + m + int(input())", inputs={"m": 1}, stdin="5\n").data == 7
