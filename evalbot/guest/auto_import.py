@@ -45,6 +45,11 @@ class AutoImport:
             for submodule in submodules:
                 load(submodule)
 
+    def unbind(self) -> None:
+        """Take back all that `bind` did."""
+        while self.bound:
+            self._builtins.pop(self.bound.popitem()[0], None)
+
     def prepare(self, tree: _ast.AST, *, anywhere: bool = False) -> bool:
         """Bind the modules that the code uses, and say whether the tree had to change.
 

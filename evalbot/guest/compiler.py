@@ -101,7 +101,7 @@ class Compiler:
         """It may change the tree."""
         compiled = self._compile_unchecked(tree, filename, wants_value)
         if self._policy != "kernel-only":
-            self._check_imports(tree)
+            self._check_imports(tree, filename)
         changed = self._names_modules(compiled[0]) and self._auto_import.prepare(tree, anywhere=stored)
         if self._policy == "strict":
             from evalbot.guest import strict
@@ -131,13 +131,13 @@ class Compiler:
         finally:
             sys.setrecursionlimit(limit)
 
-    def _check_imports(self, tree: _ast.Module) -> None:
+    def _check_imports(self, tree: _ast.Module, filename: str) -> None:
         """Code whose imports are all listed does without RestrictedPython, which loads more slowly than Python."""
         for statement in _sure_imports(tree):
             if not all(self._whitelist.allows_import(*each) for each in imported_by(statement)):
                 from evalbot.guest.policy import ImportPolicy
 
-                ImportPolicy(self._whitelist).enforce(statement)
+                ImportPolicy(self._whitelist).enforce(statement, (filename, statement.lineno))
 
     def _names_modules(self, code: CodeType) -> bool:
         """Whether it may use a module without an import. Those that its strings use are bound at once."""

@@ -7,7 +7,7 @@ import io
 import marshal
 import sys
 
-from evalbot.guest import replies
+from evalbot.guest import adapters, randomness, replies
 from evalbot.guest.forbidden import Rejected
 from evalbot.guest.interpreter import INPUT
 from evalbot.guest.whitelist import load
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from evalbot.guest.compiler import Compiled
     from evalbot.guest.interpreter import Interpreter
     from evalbot.protocol.frames import Outward
-    from evalbot.protocol.messages import Compile, Evaluate, RunLine, RunProgram, ShowType
+    from evalbot.protocol.messages import Compile, Evaluate, RunLine, RunProgram, Seed, ShowType
 
     # It returns the messages to send, the last of which is a Done. What it raises is reported as the code's error.
     Handler = Callable[[Interpreter, Any], list[Outward]]
@@ -55,18 +55,26 @@ def take_inputs(interpreter: Interpreter, inputs: bytes | None) -> None:
 
 
 def _run_script(interpreter: Interpreter, compiled: Compiled, wants_data: bool, preview: bool = False) -> list[Outward]:
+    def run() -> list[Outward]:
+        try:
+            return replies.success(interpreter, compiled[1], interpreter.execute(compiled), wants_data, preview)
+        except BaseException as error:
+            return replies.uncaught(interpreter, error)
+
+    interpreter.namespace["__file__"] = INPUT  # by which `inspect` finds a class's source
+    messages = as_script(run)
+    interpreter.namespace.pop("__file__", None)
+    return messages
+
+
+def as_script(run: Callable[[], list[Outward]]) -> list[Outward]:
     """It ends as a script does. Only what this code started is waited for, so most code pays nothing."""
     threads, callbacks = _thread._count(), _exit_callbacks()
-    interpreter.namespace["__file__"] = INPUT  # by which `inspect` finds a class's source
-    try:
-        messages = replies.success(interpreter, compiled[1], interpreter.execute(compiled), wants_data, preview)
-    except BaseException as error:
-        messages = replies.uncaught(interpreter, error)
+    messages = run()
     if _thread._count() > threads and (threading := sys.modules.get("threading")):
         threading._shutdown()
     if _exit_callbacks() > callbacks:
         sys.modules["atexit"]._run_exitfuncs()
-    interpreter.namespace.pop("__file__", None)
     _flush()
     return messages
 
@@ -93,6 +101,7 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
         from evalbot.guest.session_input import SessionInput
 
         interpreter.session_input = SessionInput(interpreter.link, interpreter.builtins)
+        adapters.after_import(replies.FIGURES, lambda figures: figures.start_session(interpreter.link))
     try:
         source = interpreter.read(request)
         if "\n" in source and not request.whole and (incomplete := _incomplete(source)):
@@ -107,6 +116,8 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
         interpreter.compiler.keep_futures(compiled)
         take_inputs(interpreter, request.inputs)
         interpreter.session_input.start_line(request.stdin)
+        if figures := sys.modules.get(replies.FIGURES):
+            figures.start_line(set(compiled[0].co_names))
         value = interpreter.execute(compiled)
         if value is not None:
             interpreter.builtins["_"] = value
@@ -116,6 +127,12 @@ def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:
     finally:
         _flush()
         interpreter.randomness.remember()
+
+
+def seed_session(interpreter: Interpreter, request: Seed) -> list[Outward]:
+    randomness.seed(request.value)
+    interpreter.randomness.remember()
+    return [Done("ok")]
 
 
 def _incomplete(source: str) -> Done | None:

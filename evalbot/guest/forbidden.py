@@ -5,6 +5,7 @@ class Rejected(Exception):
     """The policy forbids this. Uncaught, it is the status `rejected`."""
 
     __module__ = "builtins"
+    place: tuple[str, int] | None = None  # the file and line, if it was refused before anything ran
 
 
 class RejectedImport(Rejected, ModuleNotFoundError):

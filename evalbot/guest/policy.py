@@ -19,14 +19,16 @@ class Policy(RestrictingNodeTransformer):
         super().__init__()
         self.whitelist = whitelist
 
-    def enforce(self, tree: ast.AST) -> None:
+    def enforce(self, tree: ast.AST, place: tuple[str, int] | None = None) -> None:
         """Raise Rejected for the first thing in `tree` that is forbidden. What passes may have been changed."""
         try:
             self.visit(tree)
         except RecursionError:
             raise SyntaxError("the code is too deeply nested") from None
         if self.errors:
-            raise Rejected(self.errors[0])
+            refusal = Rejected(self.errors[0])
+            refusal.place = place
+            raise refusal
 
 
 class ImportPolicy(Policy):

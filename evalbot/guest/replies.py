@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from evalbot.guest.interpreter import Interpreter
     from evalbot.protocol.frames import Outward
 
-_FIGURES = "evalbot.guest.figures"  # loaded with matplotlib
+FIGURES = "evalbot.guest.figures"  # loaded with matplotlib
+_PYTHONS_HOOK = sys.__excepthook__
 _TYPE_LIMIT = 1000  # a class's name can be any length
 
 
@@ -34,7 +35,7 @@ def success(
             done.value, done.truncated = display.show(value, limit)
         if wants_data:
             _add_data(done, value)
-    figures = sys.modules.get(_FIGURES)
+    figures = sys.modules.get(FIGURES)
     return [*figures.take_images(value), done] if figures else [done]
 
 
@@ -51,25 +52,29 @@ def type_of(value: object) -> str:
 def uncaught(interpreter: Interpreter, error: BaseException) -> list[Outward]:
     """For a script or a line that raised `error`, which may be a wish to exit."""
     if not issubclass(type(error), SystemExit):
-        _call_excepthook(error)
+        if getattr(sys, "excepthook", None) is not _PYTHONS_HOOK:  # the reply takes the place of that one's report
+            call_excepthook(error)
         return [failure(interpreter, error)]
-    code = vars(SystemExit)["code"].__get__(error)  # a subclass cannot override this
-    exit_code = 0 if code is None else int.__and__(code, 0xFF) if issubclass(type(code), int) else 1
+    exit_code = exit_code_of(error)
     messages: list[Any] = [failure(interpreter, error)] if exit_code else success(interpreter, None, None, False)
     messages[-1].exit_code, messages[-1].exited = exit_code, True
     return messages
 
 
-def _call_excepthook(error: BaseException) -> None:
-    """Only one that the code has set: the reply takes the place of Python's own."""
+def call_excepthook(error: BaseException) -> None:
+    """Without our own frames. Never raises."""
     try:
-        if sys.excepthook is not sys.__excepthook__:
-            traceback = error.__traceback__
-            while traceback and traceback.tb_frame.f_globals.get("__name__", "").startswith("evalbot."):
-                traceback = traceback.tb_next
-            sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        traceback = error.__traceback__
+        while traceback and traceback.tb_frame.f_globals.get("__name__", "").startswith("evalbot."):
+            traceback = traceback.tb_next
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
     except BaseException:
         pass
+
+
+def exit_code_of(wish: BaseException) -> int:
+    code = vars(SystemExit)["code"].__get__(wish)  # a subclass cannot override this
+    return 0 if code is None else int.__and__(code, 0xFF) if issubclass(type(code), int) else 1
 
 
 def failure(interpreter: Interpreter, error: BaseException) -> Done:
@@ -87,13 +92,15 @@ def failure(interpreter: Interpreter, error: BaseException) -> Done:
 
 
 def _describe(interpreter: Interpreter, error: Any, kind: type) -> Done:
-    from evalbot.guest.tracebacks import error_line, format_traceback, hint
+    from evalbot.guest.tracebacks import error_line, format_refusal, format_traceback, hint
 
-    if figures := sys.modules.get(_FIGURES):
-        figures.discard()  # or they would turn up with the next line or row
+    if figures := sys.modules.get(FIGURES):
+        figures.after_error()
     if issubclass(kind, Rejected):
         line = error_line(error)
-        return Done("rejected", error=line.partition(": ")[2] or line, exit_code=1)
+        reason = line.partition(": ")[2] or line
+        place = format_refusal(error, interpreter.sources, reason) if interpreter.session_input else None
+        return Done("rejected", error=reason, traceback=place, exit_code=1)
     advice = hint(error, interpreter.auto_import) or _await_hint(interpreter, error)
     traceback = format_traceback(error, interpreter.sources, advice)
     return Done("error", error=error_line(error, advice), traceback=traceback, exit_code=1)

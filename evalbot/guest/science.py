@@ -48,9 +48,9 @@ def _do_without_folders(matplotlib: Any) -> None:
 
 
 def _collect_figures(pyplot: Any) -> None:
-    from evalbot.guest.figures import Gallery
+    from evalbot.guest.figures import show
 
-    pyplot.show = Gallery()
+    pyplot.show = show
 
 
 def map_libraries(available: Collection[str]) -> None:

@@ -83,6 +83,15 @@ def format_traceback(error: BaseException, sources: Sources, advice: str) -> str
     return text
 
 
+def format_refusal(error: Any, sources: Sources, reason: str) -> str | None:
+    """The lines that led to it, and the reason."""
+    stack = _summarise(error, sources).stack
+    if error.place:
+        filename, line = error.place
+        stack = _Stack([_without_long_line(traceback.FrameSummary(filename, line, "<module>"))])
+    return f"{cut(''.join(stack.format()), TRACEBACK_LIMIT - ERROR_LIMIT)[0]}{reason}\n" if stack else None
+
+
 class _Stack(traceback.StackSummary):
     """Leaves out the middle of a deep stack. Python does that only for a function that calls itself."""
 

@@ -21,7 +21,7 @@ PROBE = Evaluate(PROBE_CODE, wants_data=True)
 
 # What whitelisted modules import on first use. Rarer ones, such as most codecs, are cheaper to load when asked for.
 _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode_escape", "encodings.utf_16")
-_OURS = ("event_loop", "lexer", "policy", "repair", "session_input", "tracebacks")
+_OURS = ("event_loop", "lexer", "policy", "repair", "session_input", "tracebacks", "tools.script")
 
 # For preload_everything.
 _SUBMODULES = (
@@ -30,7 +30,16 @@ _SUBMODULES = (
     *("encodings.cp437", "encodings.cp1252", "encodings.idna", "encodings.utf_32", "encodings.utf_8_sig"),
     *("encodings.utf_16_be", "encodings.utf_16_le", "encodings.raw_unicode_escape", "encodings.rot_13", "_pylong"),
 )
-_TOOLS = ("bindings", "completion", "definition_checks", "definitions", "documentation", "timing", "quickcheck")
+_TOOLS = (
+    "bindings",
+    "completion",
+    "definition_checks",
+    "definitions",
+    "documentation",
+    "export",
+    "timing",
+    "quickcheck",
+)
 
 # These name nothing, so they neither see nor change what the user has defined.
 _COMMON = (

@@ -138,7 +138,7 @@ def imported_by(statement: _ast.Import | _ast.ImportFrom) -> list[tuple[str, lis
 def _module_of(frame: FrameType) -> str:
     """The top package, or nothing for code from a string or from the working folder."""
     name: str = getattr(frame.f_globals.get("__spec__"), "name", "")
-    return "" if frame.f_code.co_filename.startswith(adapters.OWN_FILES) else name.partition(".")[0]
+    return "" if frame.f_code.co_filename.startswith((adapters.OWN_FILES, "<timeit-src>")) else name.partition(".")[0]
 
 
 def _lineage(name: str) -> list[str]:

@@ -141,6 +141,11 @@ MAX_IMAGES, MAX_IMAGE_BYTES, MAX_IMAGE_SIDE = 4, 2_000_000, 4096
 
 class Image(Outward):
     png: bytes
+    waits: bool = False  # for ImageTaken, so that what is printed next comes after it
+
+
+class ImageTaken(Inward):
+    pass
 
 
 class Output(Outward):
@@ -234,6 +239,34 @@ class RunLine(Snippet):
     stdin: str = ""  # read before the caller is asked for input
     whole: bool = False  # a cell, which runs or fails as it is
     wants_files: bool = True
+
+
+class Seed(Request):
+    """Before a session's first line, so that another session can draw the same random numbers."""
+
+    handler = "evaluation.seed_session"
+    value: int
+
+
+class RunScript(Request):
+    handler = "tools.script.run_script"
+    arguments: list[str]  # of the `python` command
+    wants_files: bool = True
+
+
+class Script(Outward):
+    text: str
+    notes: str  # a line for each way in which it may not give the session's results
+
+
+class Export(Request):
+    """A session's transcript as a file for plain Python."""
+
+    handler, reply = "tools.export.export", Script
+    entries: list[dict[str, object]]  # as the web's openapi.yaml describes an Entry
+    seed: int | None
+    files: list[str]  # that were put in the session's folder
+    check: bool  # run the file, and compare
 
 
 class ShowType(Snippet):

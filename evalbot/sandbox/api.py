@@ -116,15 +116,16 @@ class Sandbox:
         on_input: Callable[[str], Any] | None = None,
         on_output: Callable[[str], object] | None = None,
         *,
+        on_image: Callable[[bytes], object] | None = None,
         state: State | None = None,
     ) -> Session:
         """`on_input(prompt)` answers input(), or raises EOFError. `on_output(text)` gets output as it is printed.
 
-        It starts from `state`, which it then owns.
+        `on_image(png)` gets each figure as it is shown. It starts from `state`, which it then owns.
         """
         from evalbot.sandbox.session import Session
 
-        return Session(self._supervisor, on_input, on_output, state)
+        return Session(self._supervisor, on_input, on_output, state, on_image)
 
     def send(
         self,

@@ -86,15 +86,18 @@ class AsyncSandbox:
         return AsyncProgram(self, await self.call(self.sync.compile, code))
 
     def session(
-        self, on_input: Callable[[str], Any] | None = None, on_output: Callable[[str], object] | None = None
+        self,
+        on_input: Callable[[str], Any] | None = None,
+        on_output: Callable[[str], object] | None = None,
+        *,
+        on_image: Callable[[bytes], object] | None = None,
     ) -> "AsyncSession":
-        """`on_input` may be async. `on_output` is called in the event loop."""
+        """`on_input` may be async. `on_output` and `on_image` are called in the event loop."""
 
-        def forward(text: str) -> None:
-            assert on_output
-            callers_loop.get().call_soon_threadsafe(on_output, text)
+        def in_loop(callback: Callable[[T], object] | None) -> Callable[[T], object] | None:
+            return (lambda given: callers_loop.get().call_soon_threadsafe(callback, given)) if callback else None
 
-        return AsyncSession(self, self.sync.session(on_input, forward if on_output else None))
+        return AsyncSession(self, self.sync.session(on_input, in_loop(on_output), on_image=in_loop(on_image)))
 
     def stats(self) -> Stats:
         return self.sync.stats()

@@ -61,9 +61,10 @@ class Session:
         on_input: Callable[[str], Any] | None = None,
         on_output: Callable[[str], object] | None = None,
         state: State | None = None,
+        on_image: Callable[[bytes], object] | None = None,
     ) -> None:
         """It starts from `state`, which it then owns, or else from the base state."""
-        self._supervisor, self._on_input, self._on_output = supervisor, on_input, on_output
+        self._supervisor, self._on_input, self._on_output, self._on_image = supervisor, on_input, on_output, on_image
         self._processes = _Processes(supervisor, state)
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy a lock that is held
         self._closing = Stop()
@@ -151,7 +152,9 @@ class Session:
         live = self._ready(time_limit or supervisor.settings.time_limit)
         ask = partial(self._ask, live, stop) if self._on_input else None
         live.process.may_spin = supervisor.queue.running == 1
-        watchdog = Watchdog(live.process, supervisor.settings, stop, time_limit, ask, self._on_output)
+        watchdog = Watchdog(
+            live.process, supervisor.settings, stop, time_limit, ask, self._on_output, on_image=self._on_image
+        )
         kept = False
         try:
             result = watchdog.follow(request, files)

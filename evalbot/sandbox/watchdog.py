@@ -47,9 +47,10 @@ class Watchdog:
         ask: Callable[[str], str | None] | None = None,
         on_output: Callable[[str], object] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
+        on_image: Callable[[bytes], object] | None = None,
     ) -> None:
         self._child, self._settings, self._stop = child, settings, stop
-        self._ask, self._on_output, self._on_progress = ask, on_output, on_progress
+        self._ask, self._on_output, self._on_progress, self._on_image = ask, on_output, on_progress, on_image
         self._time_limit = time_limit or settings.time_limit
         self._timer = Timer(self._time_limit)
         self._max_text = 2 * settings.output_limit + 65536
@@ -113,6 +114,8 @@ class Watchdog:
                     self._take_progress(request, message)
                 case messages.Image():
                     self._take_image(message.png)
+                    if message.waits:
+                        child.send(messages.ImageTaken())
                 case _ if type(message) is request.reply and not self._reply:
                     self._reply = message
                 case _ if self._timer.expired():  # the rest can be sent without end
@@ -187,6 +190,9 @@ class Watchdog:
         if len(image) > messages.MAX_IMAGE_BYTES or len(self._images) == messages.MAX_IMAGES:
             raise ProtocolError("images past the limit")
         self._images.append(image)
+        if self._on_image:
+            self._on_image(image)
+            self._timer.expired(was_polling=False)
 
     def _answer_input(self, prompt: str) -> str | None:
         if not self._ask:

@@ -85,13 +85,32 @@ def test_large_figures_are_scaled_down(lab):
     assert len(noise.images[0]) <= 2_000_000
 
 
-def test_a_figure_comes_once_in_a_session(lab):
+def test_a_figure_stays_current_in_a_session_and_shows_when_it_changes(lab):
+    lines = [
+        ("fig, ax = plt.subplots()", 1),
+        ("ax.plot([1, 2])", 1),
+        ("plt.title('a'); assert ax.get_title() == 'a'", 1),
+        ("plt.savefig(io.BytesIO())", 0),
+        ("plt.show()", 1),
+        ("plt.xlabel('b'); assert ax.get_xlabel() == 'b'", 1),
+        ("ax.grid()", 1),
+        ("fig", 1),
+        ("plt.title('c'); plt.plot([1]); assert len(ax.lines) == 1", 1),
+        ("1", 0),
+    ]
     with lab.session() as repl:
-        counts = [
-            len(repl.evaluate(code).images)
-            for code in ("fig, ax = plt.subplots()", "ax.plot([1, 2])", "fig", "plt.plot([1]); 1 / 0", "1")
-        ]
-    assert counts == [1, 0, 1, 0, 0]
+        assert [(code, len(sizes(repl.evaluate(code)))) for code, _ in lines] == lines
+        assert len(repl.evaluate("plt.plot([3, 1]); 1 / 0").images) == 1
+        assert not repl.evaluate("plt.title('$x^^$')").ok
+        assert repl.evaluate("1").ok
+
+
+def test_a_session_gives_figures_in_order_with_the_output(lab):
+    seen = []
+    with lab.session(on_output=seen.append, on_image=lambda png: seen.append("|")) as repl:
+        result = repl.run("for n in range(5): print(n, end=''); plt.plot([n]); plt.show()")
+    assert "".join(seen) == "0|1|2|3|4Only the first 4 of 5 figures are shown.\n"
+    assert len(result.images) == 4
 
 
 def test_plots_work_without_warming():

@@ -134,3 +134,22 @@ def test_mistakes(ask, op, code, status, start):
 def test_the_tools_are_not_loaded_ahead():
     with Sandbox(policy="kernel-only") as box:
         assert box.evaluate("import sys; {'hypothesis', 'timeit', 'ssl'} & set(sys.modules)").value == "set()"
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('print(1 + "abc".up', [".upper"]),
+        ("[[1]][0].app", [".append"]),
+        ("str(1).up", []),
+        ("from collections import deque, Cou", ["Counter"]),
+        ("from xml import et", ["etree"]),
+        ("import os, wav", ["wave"]),
+        ("from xml.et", ["xml.etree"]),
+        ("import ctyp", []),
+        ("from ctypes import c_in", []),
+    ],
+)
+def test_completion_knows_literals_and_imports(box, text, names):
+    with box.session() as session:
+        assert session.complete(text) == names
