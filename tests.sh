@@ -47,7 +47,8 @@ set_up_venv "$extra" "$venv"
 
 missing=
 for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services openssl:openssl haproxy:haproxy \
-    chromium:chromium tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev setcap:libcap2-bin git:git runsc:runsc; do
+    chromium:chromium firefox-esr:firefox-esr tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev \
+    setcap:libcap2-bin git:git runsc:runsc; do
     PATH="$PATH:/usr/sbin" command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 if [ -n "$missing" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then

@@ -13,6 +13,7 @@ SECTIONS = {
     for section in (
         *(evaluator.replies, evaluator.cold_start, evaluator.policy),
         *(interfaces.interfaces, interfaces.fairness, interfaces.memory, interfaces.jail, interfaces.threads),
+        interfaces.snekbox,
         definitions.definitions,
         *(embedding.rows, embedding.host_calls, embedding.science),
     )

@@ -1,14 +1,17 @@
 """Each way in that users have, on a usual input and on one ten times its size."""
 
 import asyncio
+import base64
 import http.client
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.measure import Goals, checked, medians, ms, table
@@ -104,6 +107,37 @@ def interfaces(goals: Goals) -> None:
     )
     goals.at_most("IRC: added to the server's", (times["IRC"][0] - times["ngircd's own round trip"][0]) * 1e3, 2, " ms")
     goals.at_least("HTTP: faster than bubblewrap", times["bubblewrap starting Python"][0] / times["HTTP"][0], 8)
+
+
+def snekbox(goals: Goals) -> None:
+    """`POST /eval` as the Python Discord bot sends it, against a jail that starts Python for each script."""
+    scripts = {
+        "a one-line script": ([], "print(6 * 7)", 6),
+        "with pandas": (["--module", "pandas"], "import pandas; print(pandas.Series([40, 2]).sum())", 30),
+    }
+
+    def post(connection, code):
+        job = {"args": ["main.py"], "files": [{"path": "main.py", "content": base64.b64encode(code.encode()).decode()}]}
+        connection.request("POST", "/eval", json.dumps(job).encode(), {"Content-Type": "application/json"})
+        assert (reply := json.load(connection.getresponse()))["stdout"] == "42\n", reply
+
+    def start_python(folder, code):
+        Path(folder, "main.py").write_text(code)
+        command = *peers.BUBBLEWRAP, "--bind", folder, "/home", "--chdir", "/home", sys.executable, "main.py"
+        assert peers.output_of(*command) == "42"
+
+    rows = []
+    for name, (flags, code, must) in scripts.items():
+        with (
+            Server(*WEB_FLAGS, *flags) as server,
+            closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection,
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            contestants = {"ours": partial(post, connection), "theirs": partial(start_python, folder)}
+            ours, theirs = medians(contestants, [code], 30, pause=0.05).values()
+        rows.append([name, ms(ours), ms(theirs)])
+        goals.at_least(f"`/eval`, {name}: faster than bubblewrap", theirs / ours, must)
+    table(["script", "`POST /eval`", "bubblewrap starting Python"], rows)
 
 
 def fairness(goals: Goals) -> None:

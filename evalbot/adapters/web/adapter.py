@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from evalbot import AsyncSandbox, SandboxError
 from evalbot.adapters.web.access import AccessControl, Refusal
-from evalbot.adapters.web.api import BODY_LIMIT_IN_SOURCES, Api
+from evalbot.adapters.web.api import Api
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import ConnectionLimit
 from evalbot.service.rates import Recent
@@ -43,7 +43,7 @@ async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -
     access = AccessControl(config)
     api = Api(config, box, access)
     runner = web.AppRunner(
-        application(api, access, BODY_LIMIT_IN_SOURCES * box.settings.source_limit),
+        application(api, access),
         handler_cancellation=True,  # a dropped connection stops its evaluation
         access_log=None,  # paths hold session ids
         logger=log,
@@ -69,7 +69,7 @@ async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -
         await runner.cleanup()
 
 
-def application(api: Api, access: AccessControl, body_limit: int) -> web.Application:
+def application(api: Api, access: AccessControl) -> web.Application:
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
@@ -90,7 +90,7 @@ def application(api: Api, access: AccessControl, body_limit: int) -> web.Applica
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(HEADERS)
 
-    app = web.Application(middlewares=[admit], client_max_size=body_limit)
+    app = web.Application(middlewares=[admit])
     app.add_routes(static_routes())
     open_routes = set(app.router.routes())
     app.add_routes(api.routes())

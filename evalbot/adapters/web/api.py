@@ -1,45 +1,54 @@
-"""The HTTP API, as openapi.yaml describes it: the bodies of requests, their handlers, and streamed replies."""
+"""The HTTP API, as openapi.yaml describes it: the bodies of requests, and their handlers."""
 
-import asyncio
-import json
-import platform
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
-from evalbot import AsyncSandbox, Result, SandboxError, Settings
+from evalbot import AsyncSandbox, Result, Settings
+from evalbot.adapters.web import bodies, snekbox
 from evalbot.adapters.web.access import AccessControl, Refusal
+from evalbot.adapters.web.bodies import Pieces
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import Limiter
-from evalbot.adapters.web.sessions import Emit, Session, Sessions
+from evalbot.adapters.web.lines import Line
+from evalbot.adapters.web.sessions import Session, Sessions
+from evalbot.protocol import messages
 from evalbot.protocol.modules import ALIASES, automatic
 from evalbot.service import metrics
 
-T = TypeVar("T")
-
-# The largest body, in source limits. JSON's escapes can triple the size of text, so this holds any allowed source.
-BODY_LIMIT_IN_SOURCES = 4
-# Enough for the largest body on a slow network, without letting a slow sender hold memory for long.
-BODY_SECONDS = 30
-
 STREAM_TYPE = "application/x-ndjson"
-# Under the minute after which most proxies drop a silent connection.
-HEARTBEAT_SECONDS = 15
+# Characters of a transcript, with its output. A long lesson makes a hundredth of this.
+MAX_TRANSCRIPT = 4 << 20
+
+LineId = Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
+SeedNumber = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]  # numpy takes no more
 
 
 class Evaluate(msgspec.Struct, forbid_unknown_fields=True):
     code: str
-    session: str | None = None
     inputs: dict[str, Any] | None = None
+    files: dict[str, msgspec.Raw] | None = None
+    stdin: str = ""
+    time_limit: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    python: str | None = None
+    session: str | None = None
+    whole: bool = False
+    line: LineId | None = None
+    after: int = 0
 
     def __post_init__(self) -> None:
-        if self.session is not None and self.inputs is not None:
-            raise ValueError("`inputs` are for one-off evaluations, not sessions")
+        if self.line is not None and self.session is None:
+            raise ValueError("`line` needs a `session`")
+
+
+class Open(msgspec.Struct, forbid_unknown_fields=True):
+    python: str | None = None
+    seed: SeedNumber | None = None
 
 
 class Complete(msgspec.Struct, forbid_unknown_fields=True):
@@ -50,16 +59,39 @@ class Complete(msgspec.Struct, forbid_unknown_fields=True):
 class Input(msgspec.Struct, forbid_unknown_fields=True):
     session: str
     text: str | None
+    event: int | None = None
 
 
 class Interrupt(msgspec.Struct, forbid_unknown_fields=True):
     session: str
+    line: LineId | None = None
+
+
+class Entry(msgspec.Struct, forbid_unknown_fields=True):
+    code: str
+    status: Literal["ok", "error", "rejected", "undone"]
+    output: str = ""
+    answers: list[str | None] = []
+    value: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    exited: bool = False
+    abridged: bool = False
+    figures: bool = False
+
+
+class Transcript(msgspec.Struct, forbid_unknown_fields=True):
+    entries: list[Entry]
+    seed: SeedNumber | None = None
+    python: str | None = None
+    files: dict[str, msgspec.Raw] = {}
 
 
 class Api:
     def __init__(self, config: WebConfig, box: AsyncSandbox, access: AccessControl) -> None:
         self._box, self._access = box, access
         self._limiter = Limiter(config.requests_per_minute, int(box.settings.max_running), box.settings.time_limit)
+        self._bodies = bodies.BodyReader(box.settings)
         self.sessions = Sessions(config, box, self._limiter)
         self.metrics = metrics.Metrics(box, lambda: self._limiter.scheduler.waiting, lambda: len(self.sessions))
 
@@ -72,9 +104,17 @@ class Api:
             web.post("/api/complete", self._complete),
             web.post("/api/input", self._input),
             web.post("/api/stop", self._stop),
+            web.post("/api/script", self._script),
             web.get("/api/info", self._info),
+            web.post("/eval", self._snekbox),
             web.get("/metrics", self._metrics),
         ]
+
+    def _python(self, name: str | None) -> AsyncSandbox:
+        try:
+            return self._box if name is None else self._box.under(name[:100])
+        except ValueError as error:
+            raise Refusal(400, str(error)) from None
 
     def _session(self, session_id: str) -> Session:
         """Counts the request against the session, not the address, so that one student cannot use up a class's rate."""
@@ -83,48 +123,108 @@ class Api:
         return session
 
     async def _evaluate(self, request: web.Request) -> web.StreamResponse:
-        body = await read_body(request, Evaluate)
         address = self._access.client(request)
-        limit_unread = partial(self._limiter.limit_unread, address, request.transport)
-        if body.session is None:
-            result = await self._one_off(body, address)
-        elif STREAM_TYPE in request.headers.get("Accept", ""):
-            return await stream(request, partial(self._line, self._session(body.session), body.code), limit_unread)
-        else:
-            result = await self._line(self._session(body.session), body.code, None)
-        reply = await self._encode(result, address)
-        limit_unread()
-        return web.Response(body=reply, content_type="application/json", charset="utf-8")
+        async with self._bodies.read_large(request, Evaluate, address) as body:
+            if (body.time_limit or 0) > (most := self._box.settings.time_limit):
+                raise Refusal(400, f"`time_limit` is over this server's limit of {most:g} seconds")
+            if body.session is not None:
+                return await self._line(request, address, self._session(body.session), body)
+            run = partial(self._python(body.python).evaluate, body.code, **await take_options(body))
+            reply = await self._report(address, bodies.encode_result, *await self._one_off(address, run))
+        return await self._reply(request, address, reply)
 
-    async def _one_off(self, body: Evaluate, address: str) -> Result:
+    async def _one_off(self, address: str, run: Callable[[], Awaitable[Result]]) -> tuple[Result, float]:
+        """The result, and how long it waited for a slot."""
         self._limiter.count_request("evaluations from your address", address)
         arrived = monotonic()
         async with self._limiter.one_off_slot(address), self._limiter.run(address):
             waited = monotonic() - arrived
-            result = await self._box.evaluate(body.code, body.inputs)
+            return await run(), waited
+
+    async def _line(self, request: web.Request, address: str, session: Session, body: Evaluate) -> web.StreamResponse:
+        if body.python is not None:
+            session.choose(self._python(body.python))
+        streamed = STREAM_TYPE in request.headers.get("Accept", "")
+        line = Line(body.line, body.code, body.whole, await take_options(body), streamed, session.event_numbers)
+        line = session.submit(line, partial(self._report, address, bodies.encode_result))
+        with line.read():
+            if streamed:
+                return await self._stream(request, address, line, line.events(body.after))
+            reply = await line.result()
+        self._bodies.release(request)
+        return await self._reply(request, address, reply)
+
+    async def _report(self, address: str, encode: Callable[[Result], Pieces], result: Result, waited: float) -> Pieces:
+        """Count it and encode it. A large one is encoded in a thread, which takes one of the slots."""
         self.metrics.count(result, waited)
-        return result
-
-    async def _line(self, session: Session, code: str, emit: Emit | None) -> Result:
-        result, waited = await session.evaluate(code, emit)
-        self.metrics.count(result, waited)
-        return result
-
-    async def _encode(self, result: Result, address: str) -> bytes:
-        """A container can hold half a million items, so it is encoded in a thread, which takes one of the slots."""
-
-        def encode() -> bytes:
-            return msgspec.json.encode(result.to_json())  # `json` is some thirty times slower on floats
-
-        if not isinstance(result.data, list | tuple | set | dict):
-            return encode()
+        if not bodies.is_heavy(result):
+            return encode(result)
         async with self._limiter.run(address, resuming=True):
-            return await self._box.call(encode)
+            return await self._box.call(encode, result)
+
+    async def _reply(self, request: web.Request, address: str, reply: Pieces) -> web.StreamResponse:
+        if (size := bodies.size_of(reply)) <= bodies.SMALL_REPLY_BYTES:
+            return web.Response(body=b"".join(reply), content_type="application/json", charset="utf-8")
+        response = web.StreamResponse(headers={"Content-Type": "application/json; charset=utf-8"})
+        response.content_length = size
+        with suppress(ConnectionError):
+            await self._write(request, address, response, reply)
+        return response
+
+    async def _stream(
+        self, request: web.Request, address: str, line: Line, events: AsyncIterator[Pieces]
+    ) -> web.StreamResponse:
+        """The line runs in a task of its own, so a slow reader holds no slot."""
+        # The second header asks nginx not to hold events back.
+        response = web.StreamResponse(headers={"Content-Type": STREAM_TYPE, "X-Accel-Buffering": "no"})
+        with suppress(ConnectionError):
+            async for batch in events:
+                if line.started:  # its files now count as the session's memory
+                    self._bodies.release(request)
+                await self._write(request, address, response, batch)
+        return response
+
+    async def _write(self, request: web.Request, address: str, response: web.StreamResponse, pieces: Pieces) -> None:
+        with self._limiter.replying(address, request.transport, bodies.size_of(pieces)):
+            await response.prepare(request)
+            await bodies.write(response, pieces)
+
+    async def _snekbox(self, request: web.Request) -> web.StreamResponse:
+        if request.content_type != "application/json":
+            raise Refusal(415, "the body must be JSON, sent as `Content-Type: application/json`")
+        address = self._access.client(request)
+        async with self._bodies.read_large(request, snekbox.Job, address) as job:
+            box = self._python(job.python)
+            if error := box.settings.source_error("".join(job.arguments)):
+                raise Refusal(400, f"`args`: {error}")
+            files = await bodies.decode_files((file.path, file.content) for file in job.files)
+            result, waited = await self._one_off(
+                address, partial(box.send, messages.RunScript(job.arguments), files=files)
+            )
+            reply = await self._report(address, snekbox.encode_reply, result, waited)
+        return await self._reply(request, address, reply)
+
+    async def _script(self, request: web.Request) -> web.StreamResponse:
+        address = self._access.client(request)
+        async with self._bodies.read_large(request, Transcript, address) as body:
+            if len(msgspec.json.encode(body.entries)) > MAX_TRANSCRIPT:
+                raise Refusal(413, f"the transcript is over the limit of {MAX_TRANSCRIPT:,} bytes")
+            box, files = self._python(body.python), await bodies.decode_files(body.files.items())
+            export = partial(messages.Export, msgspec.to_builtins(body.entries), body.seed, list(files))
+            result, _ = await self._one_off(address, partial(box.send, export(check=True), files=files))
+            if not result.ok:  # the entries together may pass a limit that each kept to
+                result, _ = await self._one_off(address, partial(box.send, export(check=False)))
+        if not result.ok:
+            raise Refusal(422, f"the file could not be made: {result.error}")
+        reply = bodies.encode({"script": result.data.text, "notes": result.data.notes.splitlines()})
+        return await self._reply(request, address, reply)
 
     async def _open_session(self, request: web.Request) -> web.Response:
         address = self._access.client(request)
         self._limiter.count_request("new sessions from your address", address)
-        return web.json_response({"id": self.sessions.open(address, self._access.replica_name(request)).id}, status=201)
+        body = await self._bodies.read(request, Open) if request.body_exists else Open()
+        session = self.sessions.open(address, self._access.replica_name(request), self._python(body.python), body.seed)
+        return web.json_response({"id": session.id}, status=201)
 
     async def _check_session(self, request: web.Request) -> web.Response:
         return web.json_response({"id": self._session(request.match_info["id"]).id})
@@ -134,97 +234,36 @@ class Api:
         return web.Response(status=204)
 
     async def _complete(self, request: web.Request) -> web.Response:
-        body = await read_body(request, Complete)
+        body = await self._bodies.read(request, Complete)
         return web.json_response({"completions": await self._session(body.session).complete(body.text)})
 
     async def _input(self, request: web.Request) -> web.Response:
-        body = await read_body(request, Input)
-        self._session(body.session).answer(body.text)
+        body = await self._bodies.read(request, Input)
+        self._session(body.session).answer(body.text, body.event)
         return web.Response(status=204)
 
     async def _stop(self, request: web.Request) -> web.Response:
         # Never counted: a runaway line must be stoppable even past the rate limit.
-        self.sessions.find((await read_body(request, Interrupt)).session).stop()
+        body = await self._bodies.read(request, Interrupt)
+        self.sessions.find(body.session).stop(body.line)
         return web.Response(status=204)
 
     async def _info(self, request: web.Request) -> web.Response:
+        box, settings = self._box, self._box.settings
         shown = ("modules", "time_limit", "memory_limit_mb", "output_limit", "source_limit")
-        settings = {name: getattr(self._box.settings, name) for name in shown}
-        imports = implied_imports(self._box.settings)
-        return web.json_response({"python": platform.python_version(), "imports": imports, **settings})
+        info = {"python": box.version, "pythons": box.pythons, "imports": implied_imports(settings)}
+        limits = {name: getattr(settings, name) for name in shown} | {"files_limit": settings.scratch_limit}
+        return web.json_response(info | limits)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         return web.Response(body=self.metrics.report(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
 
-async def read_body(request: web.Request, kind: type[T]) -> T:
-    try:
-        if (request.content_length or 0) > request.client_max_size:
-            raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
-        async with asyncio.timeout(None if request.content.is_eof() else BODY_SECONDS):
-            return msgspec.json.decode((await request.read()).decode("utf-8-sig"), type=kind)
-    except web.HTTPRequestEntityTooLarge:
-        raise Refusal(413, f"the body is over the limit of {request.client_max_size:,} bytes") from None
-    except TimeoutError:
-        raise Refusal(408, f"the body did not arrive in {BODY_SECONDS} seconds") from None
-    except RecursionError:
-        raise Refusal(400, "the body is nested too deeply") from None
-    except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError, HttpProcessingError) as error:
-        raise Refusal(400, f"the body is not the JSON that this request takes: {str(error)[:200]}") from None
-
-
-async def stream(
-    request: web.Request, evaluate: Callable[[Emit], Coroutine[Any, Any, Result]], limit_unread: Callable[[], None]
-) -> web.StreamResponse:
-    """Answer with a JSON event on each line, as they happen.
-
-    The evaluation is a task of its own, so that a slow reader holds no slot. It is stopped if the reader disconnects.
-    """
-    events: list[dict[str, Any]] = []
-    changed = asyncio.Event()
-
-    def emit(event: dict[str, Any]) -> None:
-        events.append(event)
-        changed.set()
-
-    line = asyncio.create_task(evaluate(emit))
-    line.add_done_callback(lambda _: changed.set())
-    try:
-        await changed.wait()
-        if not events:
-            await line  # it never started, and its refusal can still be an HTTP status
-        # The second header asks nginx not to hold events back.
-        response = web.StreamResponse(headers={"Content-Type": STREAM_TYPE, "X-Accel-Buffering": "no"})
-        await response.prepare(request)
-        while not line.done():
-            changed.clear()
-            await response.write(drain(events))
-            try:
-                async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    await changed.wait()
-            except TimeoutError:
-                emit({})
-        emit(last_event(line))
-        limit_unread()
-        await response.write_eof(drain(events))
-    except ConnectionError:
-        pass
-    finally:
-        line.cancel()
-    return response
-
-
-def last_event(line: asyncio.Task[Result]) -> dict[str, Any]:
-    try:
-        return {"result": line.result().to_json()}
-    except SandboxError as error:
-        return {"error": str(Refusal.of_fault(error))}
-
-
-def drain(events: list[dict[str, Any]]) -> bytes:
-    text = "".join(f"{json.dumps(event)}\n" for event in events)
-    events.clear()
-    return text.encode()
+async def take_options(body: Evaluate) -> dict[str, Any]:
+    """The keywords for the library. They are taken out of `body`, which then no longer holds the request's bytes."""
+    options = {"inputs": body.inputs, "stdin": body.stdin, "time_limit": body.time_limit}
+    files, body.files, body.inputs, body.stdin = body.files or {}, None, None, ""
+    return options | {"files": await bodies.decode_files(files.items())}
 
 
 def implied_imports(settings: Settings) -> dict[str, str]:

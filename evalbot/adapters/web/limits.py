@@ -1,8 +1,8 @@
-"""What one client may take of the server: requests, slots to run in, connections, and memory for unread replies."""
+"""What one client may take of the server: requests, slots to run in, connections, and memory for bodies and replies."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 
 from evalbot.adapters.web.access import AccessControl, Refusal, parse_address, subscriber
@@ -16,8 +16,12 @@ MAX_WAITING = 2 * MAX_WAITING_PER_CLIENT
 MAX_WAIT = 6
 # A browser opens up to six, so this fits two classes behind one address.
 MAX_CONNECTIONS_PER_ADDRESS = 512
-# Two of the largest replies, or a figure for every student in a class on a slow network.
+# A figure for every student in a class on a slow network.
 MAX_UNREAD_BYTES = 64 << 20
+MAX_UNREAD_BYTES_IN_ALL = 4 * MAX_UNREAD_BYTES
+# In bodies of the largest size. One address gets a third.
+BODY_BUDGET = 3
+MAX_BODY_WAIT_SECONDS = 30
 
 BUSY = "the server is busy"
 
@@ -39,7 +43,7 @@ class Limiter:
         self._one_offs = add_queue(max_running // 2, bounds("too many evaluations from your address are waiting"))
         self._addresses = add_queue(max_running * 3 // 4, bounds("too many lines from your address are waiting"))
         self._per_minute, self._rates = requests_per_minute, RateLimit(requests_per_minute)
-        self._readers: Recent[str, list[asyncio.Transport]] = Recent()
+        self._unread: dict[asyncio.Transport, tuple[str, int]] = {}  # each reply's address and size, oldest first
 
     def count_request(self, what: str, whose: str) -> None:
         """Refuses a request past the rate, which is counted separately for each `what` and `whose`."""
@@ -66,13 +70,53 @@ class Limiter:
         if queue.would_wait(address) and self.scheduler.waiting >= MAX_WAITING:
             raise Refusal(503, BUSY, retry_after=1)
 
-    def limit_unread(self, address: str, current: asyncio.Transport | None) -> None:
-        """Call before replying on `current`. Drops the address's oldest connections while too much is unread."""
-        others = self._readers.get(address, [])
-        unread = [other for other in others if other is not current and other.get_write_buffer_size()]
-        while sum(other.get_write_buffer_size() for other in unread) > MAX_UNREAD_BYTES:
-            unread.pop(0).abort()
-        self._readers.put(address, [*unread, current] if current else unread)
+    @contextmanager
+    def replying(self, address: str, transport: asyncio.Transport | None, size: int) -> Iterator[None]:
+        """Hold while a reply is written. Drops the oldest connections while too much is unread on others."""
+        own = [other for other, (whose, _) in self._unread.items() if whose == address]
+        self._drop_oldest(own, MAX_UNREAD_BYTES)
+        self._drop_oldest(list(self._unread), MAX_UNREAD_BYTES_IN_ALL)
+        if transport is None:
+            raise ConnectionResetError
+        self._unread[transport] = address, size
+        try:
+            yield
+        finally:
+            self._unread.pop(transport, None)
+
+    def _drop_oldest(self, transports: list[asyncio.Transport], most: int) -> None:
+        """The newest is spared, so that a reply of any size can get through."""
+        while len(transports) > 1 and sum(self._unread[transport][1] for transport in transports) > most:
+            del self._unread[transports[0]]
+            transports.pop(0).abort()
+
+
+class Budget:
+    """Memory for large bodies. A request waits for its part, and meanwhile its body is not read."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._held: dict[Hashable, tuple[str, int]] = {}
+        self._freed = asyncio.Event()
+
+    async def reserve(self, key: Hashable, address: str, size: int) -> None:
+        try:
+            async with asyncio.timeout(MAX_BODY_WAIT_SECONDS):
+                while not self._fits(address, size):
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            raise Refusal(503, "the server is busy with other large requests", retry_after=5) from None
+        self._held[key] = address, size
+
+    def _fits(self, address: str, size: int) -> bool:
+        own = sum(held for whose, held in self._held.values() if whose == address)
+        everyone = sum(held for _, held in self._held.values())
+        return own + size <= self._largest and everyone + size <= BODY_BUDGET * self._largest
+
+    def release(self, key: Hashable) -> None:
+        if self._held.pop(key, None):
+            self._freed.set()
 
 
 class ConnectionLimit(asyncio.Protocol):

@@ -24,6 +24,8 @@ paths:
   /api/sessions:
     post:
       summary: Open a session
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Open"}}}
       responses:
         "201": {$ref: "#/components/responses/Session"}
         default: {$ref: "#/components/responses/Refusal"}
@@ -41,7 +43,7 @@ paths:
         default: {$ref: "#/components/responses/Refusal"}
   /api/complete:
     post:
-      summary: Complete the dotted name that a text ends in
+      summary: Complete the dotted name that a line ends in
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Complete"}}}
@@ -63,12 +65,51 @@ paths:
         default: {$ref: "#/components/responses/Refusal"}
   /api/stop:
     post:
-      summary: Stop the line that a session is running, if there is one
+      summary: Stop a session's running line, or the one with an id
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Interrupt"}}}
       responses:
         "204": {description: "The line ends in `KeyboardInterrupt: stopped`, and the session is as it was before it."}
+        default: {$ref: "#/components/responses/Refusal"}
+  /api/script:
+    post:
+      summary: Make a session's transcript into a file for plain Python, and try it
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Transcript"}}}
+      responses:
+        "200":
+          description: The file, and each way in which it may not give the session's results.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [script, notes]
+                properties: {script: {type: string}, notes: {type: array, items: {type: string}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /eval:
+    post:
+      summary: Run `python` with arguments, by snekbox's protocol. docs/snekbox.md has the details
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+      responses:
+        "200":
+          description: How the program ended.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [stdout, returncode, files]
+                properties:
+                  stdout: {type: string, description: With standard error merged in.}
+                  returncode: {type: integer, description: "137 for the time or memory limit, and 143 for the output limit."}
+                  files:
+                    type: array
+                    items:
+                      type: object
+                      properties: {path: {type: string}, size: {type: integer}, content: {type: string, contentEncoding: base64}}
         default: {$ref: "#/components/responses/Refusal"}
   /api/info:
     get:
@@ -81,7 +122,8 @@ paths:
               schema:
                 type: object
                 properties:
-                  python: {type: string}
+                  python: {type: string, description: The default Python's version.}
+                  pythons: {type: array, items: {type: string}, description: "The names to choose from, the default first."}
                   modules: {type: array, items: {type: string}, description: Those added to the whitelist.}
                   imports:
                     type: object
@@ -91,6 +133,7 @@ paths:
                   memory_limit_mb: {type: number}
                   output_limit: {type: integer, description: Bytes.}
                   source_limit: {type: integer, description: Bytes.}
+                  files_limit: {type: integer, description: "Bytes of all files together, or 0 if there are no files here."}
         default: {$ref: "#/components/responses/Refusal"}
   /metrics:
     get:
@@ -124,8 +167,32 @@ components:
       additionalProperties: false
       properties:
         code: {type: string, description: "Statements. If the last is an expression, its value is the result."}
+        inputs: {type: [object, "null"], description: Names to bind first.}
+        files: {oneOf: [{$ref: "#/components/schemas/Files"}, {type: "null"}], description: For the working folder.}
+        stdin: {type: string, description: Standard input. A streamed line asks for more once that is read.}
+        time_limit: {type: [number, "null"], exclusiveMinimum: 0, description: "Seconds, up to the server's limit."}
+        python: {type: [string, "null"], description: One of /api/info's `pythons`. A session keeps the one that it began with.}
         session: {type: [string, "null"], description: "A session's id. Without it, nothing that the code does lasts."}
-        inputs: {type: [object, "null"], description: Names to bind first. Not with `session`.}
+        whole: {type: boolean, description: "The code is a whole cell, so a session never answers `incomplete`."}
+        line:
+          type: [string, "null"]
+          minLength: 1
+          maxLength: 64
+          description: >-
+            An id that the client picks for a session's line. The line then runs once however often it is sent,
+            and outlives its connection.
+        after: {type: integer, description: "With `line`, leave out the events up to this `event`."}
+    Files:
+      type: object
+      description: Each file's content, by its path in the working folder.
+      additionalProperties: {type: string, contentEncoding: base64}
+    Open:
+      type: object
+      required: []
+      additionalProperties: false
+      properties:
+        python: {type: [string, "null"], description: One of /api/info's `pythons`.}
+        seed: {type: [integer, "null"], minimum: 0, maximum: 4294967295, description: "For `random` and `numpy.random`."}
     Complete:
       type: object
       required: [session, text]
@@ -140,22 +207,67 @@ components:
       properties:
         session: {type: string}
         text: {type: [string, "null"], description: What input() returns. With null it raises EOFError.}
+        event: {type: [integer, "null"], description: "The prompt's `event`, so that a repeat cannot answer the next prompt."}
     Interrupt:
       type: object
       required: [session]
       additionalProperties: false
       properties:
         session: {type: string}
+        line: {type: [string, "null"], description: "Stop only this line. If it has yet to arrive, it will not run."}
+    Transcript:
+      type: object
+      required: [entries]
+      additionalProperties: false
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        seed: {type: [integer, "null"], description: The session's.}
+        python: {type: [string, "null"]}
+        files: {$ref: "#/components/schemas/Files"}
+    Entry:
+      type: object
+      description: A line, and what came of it. Fields with no description are those of its Result.
+      required: [code, status]
+      additionalProperties: false
+      properties:
+        code: {type: string}
+        status: {enum: [ok, error, rejected, undone], description: "`undone` stands for all that had no effect."}
+        output: {type: string, description: "What it printed, with the prompts of input()."}
+        answers: {type: array, items: {type: [string, "null"]}, description: What input() got.}
+        value: {type: [string, "null"]}
+        error: {type: [string, "null"]}
+        traceback: {type: [string, "null"]}
+        exited: {type: boolean}
+        abridged: {type: boolean, description: "The output or the value is cut, so they are not compared."}
+        figures: {type: boolean, description: Whether it showed any.}
+    Job:
+      type: object
+      description: One of `args` and `input` is required.
+      required: []
+      properties:
+        args: {type: array, items: {type: string}, description: "The arguments of `python`."}
+        input: {type: string, description: "Appended to `args`, which then defaults to `-c`."}
+        files:
+          type: array
+          items:
+            type: object
+            required: [path]
+            properties: {path: {type: string}, content: {type: string, contentEncoding: base64}}
+        executable_path: {type: string, description: "/snekbin/python/NAME/bin/python, for `default` or one of the Pythons."}
     Event:
       type: object
-      description: Has one of these keys, or none to keep a quiet connection open. The last has `result` or `error`.
-      maxProperties: 1
+      description: >-
+        Has one of `started`, `output`, `image`, `prompt`, `result` and `error`, or nothing, to keep a quiet connection
+        open. The last has `result` or `error`.
       properties:
+        event: {type: integer, description: "If the line has an id, this event's number. They rise through a session."}
         started: {const: true, description: "The line has its turn, and can be stopped."}
         output: {type: string, description: Printed text.}
+        image: {type: string, contentEncoding: base64, contentMediaType: image/png, description: "A figure, as it is shown."}
         prompt: {type: string, description: input() waits for a request to /api/input.}
         result: {$ref: "#/components/schemas/Result"}
-        error: {type: string, description: "The server could not run or keep the line, and the session is as before it."}
+        error: {type: string, description: The server could not run or keep the line.}
+        status: {type: integer, description: "With `error`: 404 if the session has ended, or else it is as before the line."}
     Result:
       type: object
       description: Every field is always there. Its texts come from the code, and may hold any character.
@@ -175,4 +287,6 @@ components:
         read_as: {type: [string, "null"], description: Always null here. Chat uses it for input that it repaired.}
         exited: {type: boolean, description: "Whether the code raised SystemExit, as `exit()` does."}
         images: {type: array, items: {type: string, contentEncoding: base64, contentMediaType: image/png}}
+        files: {$ref: "#/components/schemas/Files", description: Those that the code made or changed.}
+        exit_code: {type: [integer, "null"], description: "What `python` would have exited with, or null if a limit stopped it."}
         seconds: {type: number, description: "Time running, without waiting for a turn or for input."}

@@ -58,10 +58,9 @@ class Client:
         assert answer.status == 201, answer.body
         return answer.json["id"]
 
-    def stream(self, code, session):
-        return Stream(
-            self.send("POST", "/api/eval", {"code": code, "session": session}, {"Accept": "application/x-ndjson"})
-        )
+    def stream(self, code, session, **fields):
+        body = {"code": code, "session": session, **fields}
+        return Stream(self.send("POST", "/api/eval", body, {"Accept": "application/x-ndjson"}))
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.request("GET", "/metrics").body.decode())
@@ -90,7 +89,7 @@ class Stream:
 
     def until(self, key):
         for line in self._response:
-            event = json.loads(line)
+            event = self.event = json.loads(line)
             self.output += event.get("output", "")
             if key in event:
                 return event[key]

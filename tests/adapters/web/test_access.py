@@ -5,7 +5,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from evalbot.adapters.web.access import AccessControl, Refusal
 from evalbot.adapters.web.config import WebConfig
-from tests.adapters.web.client import STOPPED, TOKEN, Client, answer_on
+from tests.adapters.web.client import TOKEN, Client, answer_on
 from tests.daemon import Server
 from tests.support import EVALBOT, free_port, wait_until
 
@@ -108,6 +108,6 @@ def test_the_daemon_serves_too_and_stops_politely(config):
             one_off = server.send("POST", "/api/eval", {"code": "time.sleep(2); 7"})
             wait_until(lambda: server.metric("evalbot_running") == 1)
             server.process.terminate()
-            assert waiting.until("result")["error"] == STOPPED
+            assert "the server stopped" in waiting.until("error")
         assert answer_on(one_off).json["value"] == "7"
         assert server.process.wait(30) == 0

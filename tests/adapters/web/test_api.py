@@ -1,13 +1,17 @@
+import base64
+import itertools
 import json
 import random
 import socket
+import zlib
 
 import msgspec
 import pytest
 
-from evalbot.adapters.web import api
+from evalbot.adapters.web import api, snekbox
 from tests.adapters.web.client import STOPPED, answer_on
-from tests.support import ROOT, wait_until
+from tests.daemon import Server
+from tests.support import ROOT, bare_python, wait_until
 
 
 def test_a_one_off_gives_its_result_and_leaves_nothing(server):
@@ -32,6 +36,96 @@ def test_every_status_is_a_200(server, code, status):
 
 def test_inputs_are_bound(server):
     assert server.post("eval", code="price * 2", inputs={"price": 21}).json["data"] == 42
+
+
+@pytest.mark.parametrize("in_session", [False, True])
+def test_files_stdin_inputs_and_a_time_limit(server, session, in_session):
+    def evaluate(code, **fields):
+        return server.post("eval", code=code, session=session if in_session else None, **fields).json
+
+    code = "open('out', 'w').write(open('in/a').read() + input() + end); exit(3)"
+    result = evaluate(code, files={"in/a": "YQ=="}, stdin="b\n", inputs={"end": "c"})
+    assert (result["files"], result["exit_code"]) == ({"out": "YWJj"}, 3)
+    assert evaluate("time.sleep(60)", time_limit=0.2)["status"] == "timeout"
+    assert "inside the working folder" in evaluate("1", files={"../a": ""})["error"]
+
+
+def test_a_whole_cell_is_never_incomplete(server, session):
+    assert (
+        server.post("eval", code="for i in 1, 2:\n    print(i)", session=session, whole=True).json["output"] == "1\n2\n"
+    )
+    assert "never closed" in server.post("eval", code="print(", session=session, whole=True).json["error"]
+
+
+def test_thirty_megabytes_go_in_and_come_out(server):
+    content = random.Random(0).randbytes(30_000_000)
+    files = {"a": base64.b64encode(content).decode()}
+    result = server.post("eval", code="os.rename('a', 'b')", files=files).json
+    assert result["files"] == {"b": files["a"]}
+
+
+@pytest.mark.parametrize("spelling", [{"/": "\\/"}, {"+": "\\u002b", "A": "\\u0041"}, {"Q": "Q\\n"}])
+def test_base64_may_be_escaped_as_json_allows(server, spelling):
+    content = random.Random(1).randbytes(3_000_001)
+    text = base64.b64encode(content).decode().translate(str.maketrans(spelling))
+    body = f'''{{"code": "zlib.crc32(open('a', 'rb').read())", "files": {{"a": "{text}"}}}}'''
+    assert server.request("POST", "/api/eval", body.encode()).json["data"] == zlib.crc32(content)
+
+
+def test_the_python_can_be_chosen(config):
+    with Server("--config", config(f"sandbox: {{pythons: {{new: {bare_python('3.15')}}}}}")) as server:
+        default, new = server.request("GET", "/api/info").json["pythons"]
+        code, session = "sys.version_info.minor", server.session()
+        assert server.post("eval", code=code, python=new).json["data"] == 15
+        assert server.post("eval", code=code, python=new, session=session).json["data"] == 15
+        assert server.evaluate(code, session)["data"] == 15
+        assert server.post("eval", code=code, python=default, session=session).status == 409
+
+
+def test_a_seed_repeats_a_sessions_random_numbers(server):
+    def draw(**fields):
+        session = server.post("sessions", **fields).json["id"]
+        server.post("eval", code="random.random(); time.sleep(60)", session=session, time_limit=0.2)
+        drawn = [server.evaluate("random.random()", session)["data"] for _ in range(2)]
+        server.request("DELETE", f"/api/sessions/{session}")
+        return drawn
+
+    plain = random.Random(7)
+    assert draw(seed=7) == [plain.random(), plain.random()] != draw()
+
+
+class TestALineWithAnId:
+    def test_it_runs_once_however_often_it_is_sent(self, server, session):
+        server.evaluate("n = 0", session)
+        body = {"code": "time.sleep(0.2); n += 1; n", "session": session, "line": "a"}
+        connections = [server.send("POST", "/api/eval", body) for _ in range(3)]
+        assert [answer_on(each).json["data"] for each in connections] + [server.post("eval", **body).json["data"]] == [
+            1
+        ] * 4
+        assert server.post("eval", **body | {"code": "2"}).status == 409
+        server.post("eval", code="0", session=session, line="b")
+        assert "already run" in server.post("eval", **body).json["error"]
+        assert server.evaluate("n", session)["data"] == 1
+
+    def test_it_outlives_its_connection(self, server, session):
+        code = "print('a'); x = input(); print('b'); x + input()"
+        with server.stream(code, session, line="a") as stream:
+            stream.until("prompt")
+        first = stream.event["event"]
+        assert server.post("input", session=session, text="1", event=first).status == 204
+        with server.stream(code, session, line="a", after=first) as stream:
+            stream.until("prompt")
+            assert server.post("input", session=session, text="1", event=first).status == 409
+            server.post("input", session=session, text="2", event=stream.event["event"])
+            assert (stream.until("result")["value"], stream.output) == ("'12'", "b\n")
+
+    def test_a_stop_hits_it_alone_even_before_it_comes(self, server, session):
+        with server.stream("input()", session, line="a") as stream:
+            stream.until("prompt")
+            server.post("stop", session=session, line="b")
+            server.post("input", session=session, text="on")
+            assert stream.until("result")["value"] == "'on'"
+        assert server.post("eval", code="x = 1", session=session, line="b").json["error"] == STOPPED
 
 
 def test_a_body_saved_on_windows_is_read(server):
@@ -113,7 +207,7 @@ class TestALineThatWouldNotEnd:
 
     def test_deleting_the_session_stops_it(self, server, session, stream):
         server.request("DELETE", f"/api/sessions/{session}")
-        assert stream.until("result")["error"] == STOPPED
+        assert (stream.until("error"), stream.event["status"]) == ("this session has expired: it was deleted", 404)
         wait_until(lambda: server.metric("evalbot_live_states") == 0)
 
 
@@ -140,14 +234,20 @@ def test_a_dropped_connection_stops_a_one_off(server):
         (b"{}", 400, "`code`"),
         (b'{"code": 1}', 400, "$.code"),
         (b'{"code": "1", "sesion": "a"}', 400, "`sesion`"),
-        (b'{"code": "\xff"}', 400, "utf-8"),
-        (b'{"code": "1", "session": "a", "inputs": {}}', 400, "one-off"),
+        (b'{"code": "\xff"}', 400, "UTF-8"),
+        (b'{"code": "1", "line": "a"}', 400, "needs a `session`"),
+        (b'{"code": "1", "time_limit": 121}', 400, "limit of 120"),
+        (b'{"code": "1", "time_limit": 0}', 400, "time_limit"),
+        (b'{"code": "1", "python": "/bin/sh"}', 400, "no Python called"),
+        (b'{"code": "1", "files": {"a": "abc"}}', 400, "base64"),
+        (b'{"code": "1", "files": {"a": "ab?d"}}', 400, "base64"),
+        (b'{"code": "1", "files": {"a": 123456}}', 400, "base64"),
         (b'{"code": "1", "inputs": {"a": ' + b"[" * 100_000, 400, "nested"),
         (b'{"code": "1", "session": ""}', 404, "expired"),
-        (b" " * 300_000, 413, "262,144"),
-        (iter([b" " * 100_000] * 3), 413, "262,144"),
+        (b"[" + b"0," * 300_000, 413, "262,144 commas"),
+        (iter([b" " * 1_000_000] * 90), 413, "89,740,629"),
     ],
-    ids=range(12),
+    ids=itertools.count(),
 )
 def test_a_bad_body_is_refused_with_its_cause(server, body, status, cause):
     answer = server.request("POST", "/api/eval", body)
@@ -196,10 +296,10 @@ def test_the_schema_describes_the_server(server, session):
     schema = server.request("GET", "/openapi.json").json
     described = schema["components"]["schemas"]
     assert described["Result"]["properties"].keys() == server.evaluate("1").keys()
-    for body in api.Evaluate, api.Complete, api.Input, api.Interrupt:
-        real = msgspec.json.schema(body)["$defs"][body.__name__]
-        assert described[body.__name__]["properties"].keys() == real["properties"].keys()
-        assert described[body.__name__]["required"] == real["required"]
+    for body in api.Evaluate, api.Open, api.Complete, api.Input, api.Interrupt, api.Transcript, api.Entry, snekbox.Job:
+        fields = msgspec.structs.fields(body)
+        assert described[body.__name__]["properties"].keys() == {field.name for field in fields}
+        assert described[body.__name__]["required"] == [field.name for field in fields if field.required]
     manual = (ROOT / "docs/web.md").read_text()
     for path, methods in schema["paths"].items():
         allowed = server.request("PUT", path.format(id=session)).headers["Allow"].lower().split(",")

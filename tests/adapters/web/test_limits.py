@@ -1,12 +1,12 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import IncompleteRead
 
 import pytest
 
 from evalbot.adapters.web.limits import MAX_CONNECTIONS_PER_ADDRESS, MAX_WAITING, MAX_WAITING_PER_CLIENT
-from tests.adapters.web.client import STOPPED
 from tests.daemon import Server
 from tests.support import wait_until
 
@@ -86,7 +86,7 @@ def test_idle_sessions_expire_even_at_a_prompt_but_not_while_they_run(config):
     with Server("--config", config("web: {session_idle_minutes: 0.02}")) as server:
         with server.stream("input()", session := server.session()) as waiting:
             assert server.evaluate("time.sleep(2)", server.session())["ok"]
-            assert waiting.until("result")["error"] == STOPPED
+            assert "idle for" in waiting.until("error")
         assert "idle for 0.02 minutes" in server.post("eval", code="1", session=session).json["error"]
         wait_until(lambda: server.metric("evalbot_sessions") == server.metric("evalbot_live_states") == 0)
 
@@ -141,3 +141,15 @@ def test_unread_replies_do_not_pile_up(server):
         with pytest.raises((IncompleteRead, ConnectionError)):
             responses[0].read()
         assert len(json.load(responses[-1])["data"]) == 4_000_000
+
+
+def test_large_bodies_wait_for_memory_and_hold_up_nobody_else(config):
+    body = {"code": "time.sleep(100)", "files": {"a": "A" * 1_000_000}}
+    with Server("--config", config("sandbox: {scratch_mb: 1, time_limit: 120}")) as server:
+        with closing(server.send("POST", "/api/eval", body)):
+            wait_until(lambda: server.metric("evalbot_running") == 1)
+            second = ThreadPoolExecutor().submit(server.post, "eval", **body | {"code": "1"})
+            assert server.elsewhere("127.0.0.2").post("eval", **body | {"code": "1"}).json["ok"]
+            assert server.evaluate("1")["ok"]
+            assert not second.done()
+        assert second.result().json["ok"]

@@ -1,93 +1,28 @@
-"""The page, in headless Chromium. Playwright's async API is used, since the other cannot share a run with asyncio."""
+"""The page in Chromium: typing, and what is shown."""
 
-import os
 import re
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
-import pytest_asyncio
 
+from tests.adapters.web.browser import (
+    PHONE,
+    button,
+    enter,
+    expect,
+    expire,
+    in_browser,
+    last,
+    paste,
+    press,
+    settle,
+    shows,
+    start,
+)
 from tests.adapters.web.client import TOKEN
 from tests.daemon import Server
-from tests.support import need, wait_until
+from tests.support import wait_until
 
-playwright_api = pytest.importorskip("playwright.async_api")
-expect = playwright_api.expect
-
-pytestmark = pytest.mark.asyncio(loop_scope="module")
-expect.set_options(timeout=30_000)
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    path = need("chromium")
-    async with playwright_api.async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def visit(browser):
-    """Opens a page as a new visitor. An exception in it, or a breach of its policy, fails the test."""
-    faults = []
-
-    async def open_page(url, **options):
-        page = await browser.new_page(**options)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
-        await page.goto(url)
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        await context.close()
-    assert not faults
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(visit, server):
-    page = await visit(server.url)
-    yield page
-    await page.locator("#reset").dispatch_event("click")
-    await expect(page.locator(".entry")).to_have_count(0)
-
-
-async def start(page, code):
-    await page.keyboard.insert_text(code)
-    await page.keyboard.press("Enter")
-
-
-async def settle(page):
-    await expect(page.locator("#stop")).to_be_disabled()
-
-
-async def enter(page, *lines):
-    for line in lines:
-        await start(page, line)
-        await settle(page)
-
-
-def last(page, part):
-    return page.locator(".entry").last.locator(part)
-
-
-async def expire(page, server):
-    session = await page.evaluate("JSON.parse(sessionStorage['evalbot.work']).session")
-    assert server.request("DELETE", f"/api/sessions/{session}").status == 204
-
-
-def descendants(process):
-    children = [
-        int(child) for file in Path(f"/proc/{process}/task").glob("*/children") for child in file.read_text().split()
-    ]
-    return children + [each for child in children for each in descendants(child)]
+pytestmark = in_browser
 
 
 async def test_each_visitor_has_a_session(page, visit, server):
@@ -120,7 +55,7 @@ async def test_lines_typed_ahead_run_in_order(page):
     await start(page, "time.sleep(1)")
     await page.keyboard.type("for n in (1, 2):\nprint(n)\n\nname = input()\nAda\nname\n")
     await expect(last(page, ".value")).to_have_text("'Ada'")
-    await expect(page.locator(".output").nth(1)).to_have_text("1 2")
+    await expect(page.locator(".output").first).to_have_text("1 2")
 
 
 async def test_input_asks_in_place(page):
@@ -142,9 +77,7 @@ async def test_input_asks_in_place(page):
     ids=["program", "tutorial"],
 )
 async def test_paste(page, text):
-    await page.context.grant_permissions(["clipboard-write"])
-    await page.evaluate("text => navigator.clipboard.writeText(text)", text)
-    await page.keyboard.press("Control+v")
+    await paste(page, text)
     await page.keyboard.press("Enter")
     await expect(last(page, ".value")).to_have_text("3")
 
@@ -170,7 +103,7 @@ async def test_history_completion_and_highlighting(page):
 
 async def test_tab_leaves_an_empty_prompt(page):
     await page.keyboard.press("Tab")
-    await expect(page.locator("#run")).to_be_focused()
+    await expect(page.locator("#code")).not_to_be_focused()
 
 
 @pytest.mark.parametrize("code", ["while True: pass\n", "input()"])
@@ -193,12 +126,12 @@ async def test_variables_outlive_an_endless_loop(visit):
         await expect(last(page, ".note")).to_contain_text("variables are still there")
         await enter(page, "x")
         await expect(last(page, ".value")).to_have_text("1")
-    await enter(page, "x + 1")
-    await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    await expect(page.locator("#code")).to_have_value("x + 1")
+        await expire(page, server)
+        await page.reload()
+        await expect(page.locator(".note")).to_have_text("This line was undone.")
 
 
-@pytest.mark.parametrize("line", ["b = broken()", "b = 2 +* 3"])
+@pytest.mark.parametrize("line", ["b = broken()", "b = 2 +* 3", "import ctypes", "os.system('ls')"])
 async def test_errors_point_at_the_line(page, line):
     await enter(page, "def broken(): return 1 / 0\n", f"a = 1\n{line}\nc = 3")
     await expect(last(page, ".blamed")).to_have_text(line)
@@ -213,78 +146,6 @@ async def test_output_is_only_text(page):
     await expect(page.locator("#transcript").locator("img, b")).to_have_count(0)
 
 
-async def test_the_saved_transcript_is_a_program(page, tmp_path):
-    await enter(page, "x = 'é'", "1 / 0", "print('a\\rraise SystemExit(1)', end='') if x == 'é' else 0", "x * 2")
-    await enter(page, "  y = math.pi\n  z = urllib.parse.quote(x)", "import math, re", "import json", "json.dumps(y)")
-    async with page.expect_download() as download:
-        await page.click("#save")
-    file = await download.value
-    await file.save_as(path := tmp_path / file.suggested_filename)
-    assert path.suffix == ".py" and "# 1 / 0\n# ZeroDivisionError" in path.read_text()
-    assert path.read_text().count("import json") == 1
-    assert subprocess.check_output([sys.executable, path]) == b"a\rraise SystemExit(1)"
-
-
-async def test_reset_forgets_and_can_be_taken_back(page):
-    await enter(page, "x = 5")
-    await page.click("#reset")
-    await expect(page.locator(".entry")).to_have_count(0)
-    await page.get_by_role("button", name="Undo").click()
-    await enter(page, "x")
-    await expect(last(page, ".value")).to_have_text("5")
-    await page.click("#reset")
-    await expect(page.locator(".entry")).to_have_count(0)
-    await enter(page, "x")
-    await expect(last(page, ".message")).to_contain_text("NameError")
-
-
-async def test_a_reload_keeps_the_transcript_and_frees_a_waiting_input(page, server):
-    await enter(page, "x = 5; x")
-    await start(page, "x = input()")
-    await expect(page.locator(".answer")).to_be_focused()
-    await page.reload()
-    await expect(page.locator(".value")).to_have_text("5")
-    await expect(last(page, ".message")).to_contain_text("before this line finished")
-    await enter(page, "x + 1")
-    await expect(last(page, ".value")).to_have_text("6")
-
-
-async def test_a_transcript_past_the_browsers_quota_keeps_its_code(page):
-    await enter(page, "x = 1")
-    await page.evaluate("sessionStorage.filler = 'x'.repeat(5 * 2**20 - 20_000)")
-    await enter(page, "print('y' * 60_000)")
-    await page.reload()
-    await expect(page.locator(".entry .code")).to_have_text(["x = 1", "print('y' * 60_000)"])
-
-
-@pytest.mark.parametrize("reload", [True, False])
-async def test_an_expired_session_can_be_run_again(page, server, reload):
-    await start(page, "name = input()")
-    await start(page, "Ada")
-    await enter(page, "size = len(name); 1 / 0")
-    await expire(page, server)
-    await page.keyboard.insert_text("name, size")
-    await (page.reload() if reload else page.keyboard.press("Enter"))
-    await expect(page.get_by_role("alert")).to_contain_text("session has expired")
-    await page.get_by_role("button", name="Run the transcript again").click()
-    await page.keyboard.press("Enter")
-    await expect(last(page, ".value")).to_have_text("('Ada', 3)")
-    await expect(page.locator(".entry")).to_have_count(3)
-
-
-async def test_a_lost_process_can_be_run_again(visit):
-    with Server() as server:
-        page = await visit(server.url)
-        await enter(page, "x = 5")
-        for process in descendants(server.process.pid):
-            with suppress(ProcessLookupError):
-                os.kill(process, signal.SIGKILL)
-        await enter(page, "x")
-        await page.get_by_role("button", name="Run the transcript again").click()
-        await enter(page, "x + 1")
-        await expect(last(page, ".value")).to_have_text("6")
-
-
 async def test_a_phone_can_run_every_example(visit, server):
     page = await visit(server.url, **PHONE)
     for index in range(6):
@@ -295,7 +156,7 @@ async def test_a_phone_can_run_every_example(visit, server):
         await settle(page)
         await expect(last(page, ".reply")).to_have_text(re.compile(r"\S"))
         await expect(page.locator(".error")).to_have_count(0)
-        assert await page.evaluate("[...document.querySelectorAll('html, main')].every(e => e.scrollWidth <= 360)")
+        assert await page.evaluate("[...document.querySelectorAll('body, main')].every(e => e.scrollWidth <= 320)")
         await page.tap("#reset")
     wait_until(lambda: server.metric("evalbot_sessions") == 0)
 
@@ -329,11 +190,143 @@ async def test_a_class_joins_by_a_link_that_leaks_nowhere(visit):
         await expect(last(page, ".value")).to_have_text("4")
 
 
-async def test_figures_are_inline(visit):
+async def test_an_old_link_does_not_lock_out_a_working_tab(visit):
+    with Server(token=TOKEN) as server:
+        page = await visit(f"{server.url}#token={TOKEN}")
+        await enter(page, "x = 1")
+        other = await page.context.new_page()
+        await other.goto(f"{server.url}#token=the-token-of-last-week")
+        await expect(other.get_by_role("alert")).to_contain_text("out of date")
+        await shows(other, "2", "2")
+        await page.reload()
+        await shows(page, "x", "1")
+
+        stranger = await visit(f"{server.url}#token=the-token-of-last-week")
+        await expect(stranger.locator("#unlock")).to_contain_text("ask for a new one")
+        await expect(stranger.locator("#unlock")).to_be_visible()
+
+
+async def test_each_statement_of_a_tutorial_is_an_entry(page):
+    await paste(
+        page,
+        "# In interactive mode\n>>> price = 100.50\n>>> price * 0.125\n12.5625\n>>> n  # not defined\n"
+        "Traceback (most recent call last):\n  ...\nNameError: name 'n' is not defined\n"
+        ">>> # the last value\n>>> price + _\n113.0625\n>>> name = input()\n"
+        ">>> for i in 1, 2:\n...     print(i)\n...\n1\n2\n",
+    )
+    await press(page, "Enter")
+    await expect(page.locator(".answer")).to_be_focused()
+    await enter(page, "Ada")
+    await expect(page.locator(".entry")).to_have_count(6)
+    await expect(page.locator(".value")).to_have_text(["12.5625", "113.0625"])
+    await expect(page.locator(".message")).to_contain_text(["NameError"])
+    await expect(last(page, ".output")).to_have_text("1 2")
+
+
+TYPED = {
+    "def f():\n    if x:\n        a\n    b\n": "def f():\n    if x:\n        a\n    b\n    ",
+    "def f():\n\tif x:\n\t\ta\n": "def f():\n    if x:\n        a\n        ",
+    "if x:\n  a\nb": "if x:\n  a\n  b",
+    "if x:  # why\na\nelif y:\nb\nelse:": "if x:  # why\n    a\nelif y:\n    b\nelse:",
+    "def f():\ntry:\na\nexcept E:\nb\nelse:\nc\nfinally:": (
+        "def f():\n    try:\n        a\n    except E:\n        b\n    else:\n        c\n    finally:"
+    ),
+    "try:\nif a:\nb\nelse:\nc\nfinally:": "try:\n    if a:\n        b\n    else:\n        c\nfinally:",
+    "if x:\ns = '''a:\nelse:": "if x:\n    s = '''a:\nelse:",
+    "@cache\nasync def f(a,\nb):\nx": "@cache\nasync def f(a,\n    b):\n    x",
+    "x = 1 + \\\n2": "x = 1 + \\\n    2",
+}
+
+
+async def test_indentation(page):
+    for keys, text in TYPED.items():
+        for part in re.split("(\t)", keys):
+            await (press(page, "Tab") if part == "\t" else page.keyboard.type(part))
+        await expect(page.locator("#code")).to_have_value(text)
+        await press(page, "Escape")
+    await expect(page.locator(".entry")).to_have_count(0)
+
+
+async def test_tab_moves_selected_lines(page):
+    await page.keyboard.insert_text("a\nb")
+    await press(page, "Control+a", "Tab", "Tab", "Shift+Tab")
+    await expect(page.locator("#code")).to_have_value("    a\n    b")
+
+
+async def test_unfinished_code_can_be_run_or_cancelled(page):
+    await enter(page, 'print("hi"')
+    await press(page, "Escape")
+    await expect(page.locator("#code")).to_be_empty()
+    await press(page, "ArrowUp", "Control+Enter")
+    await expect(last(page, ".message")).to_contain_text("never closed")
+    await enter(page, 'print("hi)')
+    await expect(last(page, ".message")).to_contain_text("unterminated string")
+
+
+async def test_completion_leaves_a_whole_name_alone(page):
+    await page.keyboard.type("math.l")
+    await press(page, "Tab")
+    await expect(page.get_by_role("option", name="log10")).to_be_visible()
+    await page.keyboard.type("og\n")
+    await expect(last(page, ".value")).to_have_text("<built-in function log>")
+    for text, whole in ('"abc".up', '"abc".upper'), ("from collections import Cou", "from collections import Counter"):
+        await page.fill("#code", text)
+        await press(page, "Tab")
+        await expect(page.locator("#code")).to_have_value(whole)
+
+
+async def test_stray_clicks_do_not_answer_input(visit, server):
+    page = await visit(server.url, **PHONE)
+    await enter(page, "old = 1")
+    await start(page, "[input('a'), input('b')]")
+    await page.fill(".answer", "1")
+    await page.dblclick("#run", delay=100)
+    await expect(page.get_by_label("b", exact=True)).to_be_focused()
+    await page.tap("#older", force=True)
+    await page.locator(".entry .code").first.click()
+    await expect(page.locator(".answer")).to_be_focused()
+    await shows(page, "2", "['1', '2']")
+    await expect(page.locator("#code")).to_be_empty()
+    await expire(page, server)
+
+
+async def test_long_output_ends_in_view(page):
+    await start(page, "print(*range(200), sep='\\n'); input(); print('You win!')")
+    await enter(page, "go")
+    await expect(page.get_by_text("You win!", exact=True)).to_be_in_viewport()
+    height = (await last(page, ".output").bounding_box())["height"]
+    await button(page, "Show all 202 lines").click()
+    assert (await last(page, ".output").bounding_box())["height"] > 5 * height
+
+
+async def test_one_can_scroll_up_while_a_loop_prints(page):
+    await start(page, "for n in range(2000): print(n); time.sleep(0.02 * (n > 99))")
+    await expect(last(page, ".output")).to_contain_text("110")
+    await page.locator("main").evaluate("main => main.scrollTop = 0")
+    lines = (await last(page, ".output").inner_text()).count("\n")
+    await expect(last(page, ".output")).to_contain_text(f"{lines + 20}")
+    assert await page.locator("main").evaluate("main => main.scrollTop") == 0
+    await press(page, "Escape")
+
+
+async def test_the_caret_and_the_hint_stay_in_view_in_tall_code(page):
+    await enter(page, "if True:" + "\n    x = 1" * 80)
+    await expect(page.locator("#mirror .line").last).to_be_in_viewport()
+    await expect(page.locator("#hint")).to_be_in_viewport()
+    await press(page, "Control+Home", "Shift+Enter")
+    await expect(page.locator("#mirror .line").nth(1)).to_be_in_viewport()
+    await expect(page.locator("#hint")).to_be_in_viewport()
+
+
+@pytest.mark.science
+async def test_figures_appear_where_they_are_shown(visit):
     with Server("--trust", "matplotlib", "--time-limit", 60) as server:
         page = await visit(server.url)
-        assert server.request("GET", "/api/info").json["imports"]["plt"] == "import matplotlib.pyplot as plt"
-        await page.get_by_role("button", name="A plot").click()
+        await button(page, "A plot").click()
         await settle(page)
         await page.reload()
         assert await last(page, "img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+        await start(page, "plt.plot([1, 2]); plt.show(); input('ok? '); plt.plot([2, 1]); 1 / 0")
+        await expect(last(page, ".figure + .output .answer")).to_be_focused()
+        await enter(page, "yes")
+        await expect(last(page, ".output + .figure + .error")).to_be_visible()

@@ -1,34 +1,13 @@
-"""Two replicas behind HAProxy, with the config that ships."""
-
+import base64
 import itertools
-import os
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from tests.adapters.web.client import TOKEN, Client, answer_on
-from tests.daemon import Server
-from tests.support import ROOT, free_port, need, wait_until
-
-
-@contextmanager
-def cluster(*flags):
-    haproxy, port = need("haproxy"), free_port()
-    flags = "--trust-proxy", "127.0.0.1", "--time-limit", 120, *flags
-    with Server(*flags, token=TOKEN) as a, Server(*flags, token=TOKEN) as b:
-        ports = {"EVALBOT_BIND": port, "EVALBOT_REPLICA_A": a.port, "EVALBOT_REPLICA_B": b.port}
-        addresses = {name: f"127.0.0.1:{number}" for name, number in ports.items()}
-        with subprocess.Popen([haproxy, "-db", "-f", ROOT / "deploy/haproxy.cfg"], env=os.environ | addresses) as proxy:
-            try:
-                # Not from 127.0.0.1, which the replicas take for the proxy.
-                front = Client(port, a.headers, "127.0.0.2")
-                wait_until(front.is_up)
-                yield front, a, b
-            finally:
-                proxy.kill()
+from tests.adapters.web.client import answer_on
+from tests.adapters.web.cluster import cluster
+from tests.support import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +87,11 @@ def test_rate_limits_see_the_real_client(replicas):
     invented = ({"X-Forwarded-For": f"192.0.2.{number}"} for number in range(70))
     assert 429 in [noisy.request("POST", "/api/eval", {"code": "1"}, headers).status for headers in invented]
     assert all(front.evaluate("1")["ok"] for _ in range(10))
+
+
+def test_a_body_larger_than_the_proxys_buffer_reaches_its_session(replicas):
+    front, *_ = replicas
+    files = {"a.bin": base64.b64encode(bytes(2_000_000)).decode()}
+    for session in [front.session() for _ in range(4)]:
+        answer = front.post("eval", session=session, code="len(open('a.bin').read())", files=files)
+        assert answer.json.get("data") == 2_000_000, answer.json

@@ -20,6 +20,10 @@ export class Completions {
     return this.#names.length > 0;
   }
 
+  get selected() {
+    return this.#names[this.#selected];
+  }
+
   show(names) {
     this.#names = names;
     this.#list.hidden = !this.isOpen;
@@ -29,7 +33,7 @@ export class Completions {
       ),
     );
     this.#selected = 0;
-    this.#list.scrollIntoView({ block: "nearest" });
+    if (this.isOpen) this.#list.scrollIntoView({ block: "nearest" });
     if (this.isOpen) this.move(0);
     else this.#field.removeAttribute("aria-activedescendant");
   }
@@ -40,7 +44,7 @@ export class Completions {
 
   /** Keep only the names that begin with `prefix`. */
   narrow(prefix) {
-    this.show(this.#names.filter((name) => prefix && name !== prefix && name.startsWith(prefix)));
+    this.show(this.#names.filter((name) => prefix && name.startsWith(prefix)));
   }
 
   move(step) {

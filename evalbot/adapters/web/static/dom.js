@@ -17,3 +17,5 @@ export function visible(text) {
     return (digits.length === 2 ? "\\x" : "\\u") + digits;
   });
 }
+
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;

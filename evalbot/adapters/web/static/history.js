@@ -1,27 +1,36 @@
-// Earlier input, for the arrow keys.
+// Earlier input, for the arrow keys. No text that was typed is lost by moving through it.
 
 const KEPT = 200; // more than anyone steps through, and small beside the browser's storage quota
 
 export class History {
+  #lines;
   #position;
-  #draft = "";
+  #edits = new Map(); // by position. New code is the edit of the position after the newest
 
   constructor(lines) {
-    this.lines = lines;
+    this.#lines = lines;
     this.#position = lines.length;
   }
 
-  add(code) {
-    if (code !== this.lines.at(-1)) this.lines = [...this.lines, code].slice(-KEPT);
-    this.#position = this.lines.length;
+  /** With the edits that were left behind at other positions, as lines of their own. */
+  get lines() {
+    const left = [...this.#edits].filter(([at, text]) => at !== this.#position && text.trim() && text !== this.#lines[at]);
+    return [...this.#lines, ...left.map(([, text]) => text)];
   }
 
-  /** The text `step` places away, if there is one. What was being typed comes back after the newest. */
+  add(code) {
+    const { lines } = this;
+    this.#lines = (code === lines.at(-1) ? lines : [...lines, code]).slice(-KEPT);
+    this.#position = this.#lines.length;
+    this.#edits.clear();
+  }
+
+  /** The text `step` places away, if there is one. */
   move(step, current) {
     const position = this.#position + step;
-    if (position < 0 || position > this.lines.length) return undefined;
-    if (this.#position === this.lines.length) this.#draft = current;
+    if (position < 0 || position > this.#lines.length) return undefined;
+    this.#edits.set(this.#position, current);
     this.#position = position;
-    return this.lines[position] ?? this.#draft;
+    return this.#edits.get(position) || (this.#lines[position] ?? "");
   }
 }

@@ -1,263 +1,361 @@
-// Takes lines from the editor to the server, and their events to the transcript.
+// The page's state, and what changes it. All that is shown, notices and offers too, is drawn from it by #draw.
 
 import { Refused } from "./api.js";
-import { byId } from "./dom.js";
-import { Editor, INDENT } from "./editor.js";
-import { lostSession, tookEffect, unfinished } from "./entries.js";
+import { byId, sentence } from "./dom.js";
+import { Editor } from "./editor.js";
+import { isMissingFrom, latestRun, lostSession, newRun, randomNumber, tookEffect, wasStopped } from "./entries.js";
 import { highlight } from "./highlight.js";
 import { History } from "./history.js";
-import { hideNotice, showNotice } from "./notice.js";
+import { Line } from "./line.js";
+import { showNotices } from "./notices.js";
 import { saveWork } from "./storage.js";
-import { EntryView, Transcript } from "./transcript.js";
+import { tutorialStatements } from "./syntax.js";
+import { Transcript } from "./transcript.js";
 
-const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+// Once this many entries have run since a Reset, the student has started anew.
+const ENTRIES_TO_START_ANEW = 10;
+const RECHECK_MS = 2000;
 
-function hintFor(block) {
-  if (/^\w+$/.test(block)) return `Inside the ${block} block. Press Enter on an empty line to run it.`;
-  return block === "\\" || block === "@" ? "The statement goes on." : `The ${block} is still open.`;
-}
+const freshWork = () => ({
+  session: null,
+  seed: randomNumber() % 2 ** 32, // of `random`, so that running the transcript again gives the same numbers
+  entries: [],
+  queue: [], // what waits to run: { code, uploads, typed }. A typed line may answer input(), as in a terminal
+  replaying: false,
+  gone: null, // why the session ended
+  dismissed: false, // the offer to run the transcript again, which then takes less room
+});
 
 export class Repl {
-  transcript = new Transcript();
+  work; // plain data, which outlives a reload
+  #resets; // what each Reset put away: { entries, seed, draft }
+  #messages = new Map(); // news by topic, until it is dismissed or outdated
   #api;
   #history;
-  #typedAhead = []; // lines entered while one runs, as in a terminal: { text, force }
-  #work = null; // a promise, while lines run
-  #started = Promise.resolve();
-  #stopping = Promise.resolve();
-  #stopped = false;
-  #answerField = null;
-  #frame = 0;
-  #gone = null; // why the transcript's variables are no longer on the server
+  #transcript = new Transcript();
+  #line = null;
+  #opening = null;
+  #asking = null; // { field, question }
+  #recheck = 0;
 
-  constructor(api, saved) {
+  constructor(api, { history = [], draft = "", resets = [], ...work }) {
+    this.work = { ...freshWork(), ...work };
+    this.#resets = resets;
     this.#api = api;
-    this.#history = new History(saved.history ?? []);
+    this.#history = new History(history);
     this.editor = new Editor(this.#history, {
-      submit: (force) => this.submit(this.editor.take(), force),
-      complete: (name) => api.complete(name).catch((error) => this.report(error) ?? []),
-      changed: () => {
-        if (!this.editor.text.includes("\n")) byId("hint").textContent = "";
-        this.#follow();
-      },
+      submit: () => this.submit(this.editor.take(), true),
+      complete: (text) => this.#complete(text),
     });
-    byId("transcript").addEventListener("load", () => this.#follow(), true); // a figure has no height until then
-    this.transcript.entries = saved.entries ?? [];
-    this.editor.text = saved.draft ?? "";
-    this.#refresh();
-    if (saved.gone) this.#offerReplay(saved.gone);
+    this.editor.text = draft;
+    api.onchange = () => this.#draw();
+    this.#advance();
   }
 
   save() {
-    const draft = [...this.#typedAhead.map(({ text }) => text), this.editor.text].join("\n");
-    const { entries } = this.transcript;
-    saveWork({ session: this.#api.session, gone: this.#gone, entries, history: this.#history.lines, draft });
+    const draft = [this.#asking?.field.value, this.editor.text].filter(Boolean).join("\n");
+    saveWork({ ...this.work, resets: this.#resets, history: this.#history.lines, draft });
   }
 
-  async checkSession() {
-    await this.#api.check().catch((error) => this.report(error));
-  }
-
-  /** With `force`, an open block is ended and run. */
-  submit(text, force) {
-    this.#typedAhead.push({ text, force });
-    this.#refresh();
-    if (!this.#work) this.#begin(async () => {});
-  }
-
-  async stop() {
-    if (!this.#work) return;
-    this.#stopped = true;
-    this.#takeBackTypedAhead();
-    // If this fails, the line's own request reports why.
-    await (this.#stopping = this.#started.then(() => this.#api.stop()).catch(() => {}));
-  }
-
-  #takeBackTypedAhead() {
-    const unsent = this.#typedAhead.splice(0).map(({ text }) => text);
-    if (unsent.length) this.editor.text = [...unsent, this.editor.text].filter(Boolean).join("\n");
-  }
-
-  async reset() {
-    const { entries } = this.transcript;
-    await this.stop();
-    await this.#work;
-    this.#api.close();
-    this.#gone = null;
-    this.transcript.entries = [];
-    this.editor.text = "";
-    hideNotice();
-    this.#refresh();
-    this.save();
-    const undo = () => {
-      this.transcript.entries = [...entries, ...this.transcript.entries];
-      this.#replay();
-    };
-    if (entries.length) showNotice("The session was reset.", { "Undo, and run it again": undo });
-  }
-
-  /** Do `first`, then the lines that have been entered. Whatever does not get to run goes back to the prompt. */
-  #begin(first) {
-    const work = async () => {
-      try {
-        await first();
-        while (this.#typedAhead.length) await this.#runNext();
-      } catch (error) {
-        this.report(error);
-      } finally {
-        this.#takeBackTypedAhead();
-        this.#work = null;
-        this.#refresh();
-        this.save();
-      }
-    };
-    this.#stopped = false;
-    this.#work = work();
-    this.#refresh();
-  }
-
-  async #runNext() {
-    const line = this.#typedAhead.shift();
-    if (!line.text.trim()) return;
-    const view = new EntryView(line.text.trimEnd());
-    this.transcript.add(view);
-    const result = await this.#run(view, line.force ? `${line.text}\n\n` : line.text, []).catch((error) => {
-      this.transcript.remove(view);
-      this.#typedAhead.unshift(line);
-      throw error;
-    });
-    if (result.status !== "incomplete") return this.#history.add(view.entry.code);
-    this.transcript.remove(view);
-    const start = `${line.text}\n${INDENT.repeat(result.indent)}`;
-    if (this.#typedAhead.length) this.#typedAhead[0].text = start + this.#typedAhead[0].text;
-    else this.editor.text = start + this.editor.text;
-    byId("hint").textContent = hintFor(result.block);
-  }
-
-  /** Throws only if the code did not start. `answers` are for input(), before the visitor is asked. */
-  async #run(view, code, answers) {
-    this.#refresh();
-    const starting = this.#stopping.then(() => this.#api.start(code)); // so that a late stop cannot hit this line
-    this.#started = starting.catch(() => {});
-    const events = await starting;
-    if (!this.#gone) hideNotice();
-    let result = unfinished("The connection was lost before this line finished.");
-    for await (const event of events) {
-      if ("output" in event) view.print(event.output);
-      if ("prompt" in event) this.#ask(view, event.prompt, answers);
-      if ("result" in event) result = event.result;
-      if ("error" in event) result = unfinished(sentence(event.error));
-      if (Object.keys(event).length) this.#follow();
-    }
-    this.#closeAnswerField();
-    view.finish(result);
-    if (!tookEffect(result) && result.status !== "incomplete") {
-      if (lostSession(result)) this.#offerReplay("This session's process was lost.");
-      else await this.checkSession();
-    }
-    return result;
-  }
-
-  #ask(view, prompt, answers) {
-    const send = (text) => {
-      this.#closeAnswerField();
-      view.answered(text);
-      this.#api.answer(text).catch((error) => {
-        this.report(error);
-        this.stop(); // or the line would wait for ever
-      });
-    };
-    view.print(prompt);
-    if (answers.length) return send(answers.shift());
-    const isOneLine = (text) => text !== undefined && !text.includes("\n");
-    if (isOneLine(this.#typedAhead[0]?.text)) send(this.#typedAhead.shift().text);
-    else this.#answerField = view.ask(prompt, isOneLine(this.editor.text) ? this.editor.take() : "", send);
-    this.#refresh();
-  }
-
-  #closeAnswerField() {
-    if (!this.#answerField) return;
-    const hadFocus = document.activeElement === this.#answerField;
-    byId("prompt").hidden = false;
-    if (hadFocus) this.editor.focus();
-    this.#answerField.remove();
-    this.#answerField = null;
-    this.#refresh();
-  }
-
-  /** The Run button: it sends the answer to input(), or runs the prompt's code as it stands. */
-  run() {
-    if (this.#answerField) this.#answerField.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" }));
-    else this.submit(this.editor.take(), true);
+  /** Show `text` in place of the last news on this topic. Null takes that away. */
+  tell(topic, text) {
+    if (text) this.#messages.set(topic, text);
+    else this.#messages.delete(topic);
+    this.#draw();
   }
 
   focus() {
-    (this.#answerField ?? this.editor).focus();
+    (this.#asking?.field ?? this.editor).focus({ preventScroll: true });
   }
 
-  /** In a new session, run each entry that had an effect, in its place and with the answers that it had. */
-  async #replay() {
-    await this.stop();
-    await this.#work;
-    this.#begin(async () => {
-      await this.#api.close();
-      this.#gone = null;
-      for (const old of this.transcript.views.filter(({ entry }) => tookEffect(entry.result))) {
-        const view = new EntryView(old.entry.code);
-        this.transcript.replace(old, view);
-        const result = await this.#run(view, `${old.entry.code}\n\n`, [...old.entry.answers]).catch((error) => {
-          if (!(error instanceof Refused)) throw error;
-          return unfinished(sentence(error.message));
-        });
-        if (!tookEffect(result) || this.#stopped) {
-          this.transcript.replace(view, old);
-          return this.#offerReplay(`Not every line ran again (${(result.error ?? "stopped").replace(/\.$/, "")}).`);
-        }
-      }
-    });
+  /** What Run would send. */
+  get text() {
+    return this.#asking?.field.value ?? this.editor.text;
   }
 
-  #offerReplay(cause) {
-    if (!this.transcript.entries.some(({ result }) => result && tookEffect(result))) {
-      return showNotice(`${cause} A new one starts with your next line.`);
-    }
-    this.#gone = cause;
-    showNotice(`${cause} The transcript can bring your variables back.`, {
-      "Run the transcript again": () => this.#replay(),
-      Dismiss: () => (this.#gone = null),
-    });
+  run() {
+    if (this.#asking) this.#answer(this.text);
+    else this.submit(this.editor.take(), true);
   }
 
-  report(error) {
-    if (!(error instanceof Refused)) throw error;
-    if (error.status === 401) {
-      byId("unlock").hidden = false;
-      byId("token").focus();
-    } else if (error.status === 404) {
-      this.#api.session = null;
-      this.#offerReplay(sentence(error.message));
+  submit(text, typed = false) {
+    const statements = tutorialStatements(text);
+    if (statements) this.#enqueue(statements.map((code) => ({ code })));
+    else if (text.trim()) this.#enqueue([{ code: text.trimEnd(), typed }]);
+  }
+
+  upload(uploads) {
+    this.#enqueue([{ code: "", uploads }]);
+  }
+
+  /** Stop what is running. If nothing is, clear the prompt, whose text stays in the history. */
+  cancel() {
+    if (this.#line) {
+      this.#halt();
+      this.#line.stop();
     } else {
-      showNotice(sentence(error.message) + (error.retryAfter ? ` Try again in ${error.retryAfter} s.` : ""));
+      this.editor.take();
+    }
+    this.#draw();
+  }
+
+  /** It takes effect at once, whatever the server is doing. */
+  reset() {
+    this.#endSession(null);
+    const { entries, seed, python } = this.work;
+    const draft = this.editor.take();
+    if (entries.length || draft.trim()) this.#resets.push({ entries, seed, draft });
+    this.work = { ...freshWork(), python };
+    this.#messages.clear();
+    this.#advance();
+  }
+
+  choosePython(python) {
+    this.#endSession(`This is a new session, under Python ${python}.`);
+    this.work.python = python;
+    this.#advance();
+  }
+
+  /** Find out whether the server is there, and still has the session. */
+  async check() {
+    const { session } = this.work;
+    await (session ? this.#api.check(session) : this.#api.info()).catch((error) => this.#report(error, session));
+  }
+
+  #enqueue(items) {
+    this.work.queue.push(...items);
+    this.#messages.delete("refusal");
+    this.#transcript.follow(true);
+    this.#advance();
+  }
+
+  #undoReset() {
+    const { entries, seed, draft } = this.#resets.pop();
+    this.#endSession(null);
+    this.work.entries.unshift(...entries);
+    this.work.seed = seed;
+    this.editor.putBack(draft);
+    this.#replay();
+  }
+
+  /** Run each entry that had an effect and is not in the session, with the answers that it had. */
+  #replay() {
+    const { session, entries } = this.work;
+    const missing = entries.filter(({ result }) => tookEffect(result)).map((entry) => isMissingFrom(session, entry));
+    if (missing.lastIndexOf(false) > missing.indexOf(true)) this.#endSession(null); // or they would run out of order
+    Object.assign(this.work, { replaying: true, gone: null, dismissed: false });
+    this.#transcript.follow(true);
+    this.#advance();
+  }
+
+  /** Start the next line, if there is one and none is running. */
+  #advance() {
+    const entry = this.#line ? null : this.#nextEntry();
+    if (entry) this.#follow(entry);
+    this.#draw();
+    if (!this.#line) this.save();
+  }
+
+  #nextEntry() {
+    const { work } = this;
+    const begun = work.entries.find((entry) => !latestRun(entry).result); // before a reload
+    if (begun) return begun;
+    const missing = work.replaying && work.entries.find((entry) => isMissingFrom(work.session, entry));
+    if (missing) {
+      const lost = missing.uploads?.filter(({ content }) => content === null).map(({ name }) => name) ?? [];
+      if (lost.length) this.#messages.set("files", `A reload could not keep ${lost.join(", ")}. Add that again.`);
+      return Object.assign(missing, { again: { ...newRun(), earlier: latestRun(missing).answers } });
+    }
+    work.replaying = false;
+    if (!work.queue.length) return null;
+    const { code, uploads } = work.queue.shift();
+    work.entries.push({ code, uploads, ...newRun() });
+    if (work.entries.length > ENTRIES_TO_START_ANEW) this.#resets = [];
+    return work.entries.at(-1);
+  }
+
+  async #follow(entry) {
+    const run = latestRun(entry);
+    const line = (this.#line = new Line(this.#api, entry, run, {
+      session: () => this.#session(),
+      sending: () => this.save(),
+      changed: () => this.#answerAhead(),
+      expired: (reason) => this.#expired(run.session, sentence(reason)),
+    }));
+    const refusal = await line.follow().catch((error) => error);
+    if (line !== this.#line) return;
+    this.#line = null;
+    if (refusal) {
+      this.#withdraw(entry);
+      this.#report(refusal, run.session);
+    } else if (lostSession(run.result)) {
+      this.#endSession("This session's process was lost.");
+    }
+    if (entry.again && (wasStopped(run.result) || run.session !== this.work.session)) this.#withdraw(entry);
+    this.#advance();
+  }
+
+  /** Forget a run that came to nothing. New code goes back to the prompt. */
+  #withdraw(entry) {
+    this.#halt();
+    if (entry.again) return delete entry.again;
+    this.work.entries = this.work.entries.filter((other) => other !== entry);
+    this.editor.putBack(entry.code);
+  }
+
+  /** Let nothing more start. */
+  #halt() {
+    this.work.replaying = false;
+    this.editor.putBack(...this.work.queue.splice(0).map(({ code }) => code));
+  }
+
+  /** A session is opened only when it is needed, so that looking at the page takes none. */
+  async #session() {
+    if (this.work.session) return this.work.session;
+    const { seed, python } = this.work;
+    const opening = (this.#opening ??= this.#api.open({ seed, python }));
+    try {
+      const session = await opening;
+      if (opening === this.#opening) this.work.session = session;
+      else if (session !== this.work.session) this.#api.close(session); // it was ended before it had opened
+      return session;
+    } finally {
+      if (opening === this.#opening) this.#opening = null;
     }
   }
 
-  #refresh() {
-    const isEmpty = this.transcript.views.length === 0;
-    byId("welcome").hidden = !isEmpty || this.#work !== null || this.editor.text.includes("\n");
-    byId("save").disabled = isEmpty;
-    byId("stop").disabled = !this.#work;
-    byId("prompt").hidden = this.#answerField !== null;
-    byId("queued").replaceChildren(...this.#typedAhead.flatMap(({ text }) => highlight(text)));
-    this.#follow();
+  #endSession(why) {
+    const { work } = this;
+    this.#line?.abandon();
+    this.#line = this.#opening = null;
+    this.#closeAnswerField();
+    this.#halt();
+    for (const entry of work.entries.filter((each) => !latestRun(each).result)) this.#withdraw(entry);
+    if (work.session) this.#api.close(work.session);
+    Object.assign(work, { session: null, gone: why, dismissed: false });
   }
 
-  /** Keep the place for typing in view, unless it is taller than the view, where the caret leads. */
-  #follow() {
-    // Once a frame, however fast output comes.
-    this.#frame ||= requestAnimationFrame(() => {
-      this.#frame = 0;
-      const place = this.#answerField ?? byId("prompt");
-      if (place.offsetHeight < place.closest("main").clientHeight) place.scrollIntoView({ block: "nearest" });
-    });
+  #expired(session, why) {
+    if (session !== this.work.session) return;
+    this.#halt();
+    Object.assign(this.work, { session: null, gone: why, dismissed: false });
+  }
+
+  async #complete(text) {
+    let session;
+    try {
+      return await this.#api.complete((session = await this.#session()), text);
+    } catch (error) {
+      this.#report(error, session);
+      return [];
+    }
+  }
+
+  #report(error, session) {
+    if (!(error instanceof Refused)) throw error;
+    const { status, message, retryAfter } = error;
+    if (status === 404) this.#expired(session, sentence(message));
+    else if (status !== 0 && status !== 401) this.#messages.set("refusal", sentence(message) + (retryAfter ? ` Try again in ${retryAfter} s.` : ""));
+    this.#draw();
+  }
+
+  /** Answer input() as it was answered before, or with a line that was typed ahead. */
+  #answerAhead() {
+    const { question, answers, earlier } = this.#line.run;
+    const [next] = this.work.queue;
+    if (question && answers.length < earlier?.length) this.#line.answer(earlier[answers.length]);
+    else if (question && !earlier && next?.typed && !next.code.includes("\n")) this.#line.answer(this.work.queue.shift().code);
+    this.#draw();
+  }
+
+  #answer(text) {
+    this.#asking.field.value = "";
+    this.#line.answer(text);
+    this.#transcript.follow(true);
+    this.#draw();
+    this.save();
+  }
+
+  /** An answer that was not sent goes to the prompt. */
+  #closeAnswerField() {
+    if (!this.#asking) return;
+    const { field } = this.#asking;
+    this.#asking = null;
+    byId("prompt").hidden = false;
+    if (document.activeElement === field) this.editor.focus();
+    this.editor.putBack(field.value);
+    field.remove();
+  }
+
+  #draw() {
+    const { entries, session, queue } = this.work;
+    const { trouble, locked } = this.#api;
+    const run = this.#line?.run;
+    if (this.#asking?.question !== run?.question) this.#closeAnswerField();
+    this.#transcript.show(entries, session);
+    if (run?.question && !this.#asking) this.#ask(run);
+    byId("prompt").hidden = byId("hint").hidden = Boolean(this.#asking);
+    byId("queued").replaceChildren(...queue.flatMap(({ code }) => (code ? highlight(code) : [])));
+    this.#drawButtons();
+    const afterAction = () => {
+      this.#advance();
+      this.focus();
+    };
+    showNotices(byId("undo"), [this.#undoOffer()], afterAction);
+    showNotices(byId("notices"), this.#notices(), afterAction);
+    document.body.classList.toggle("unreachable", Boolean(trouble));
+    if (byId("unlock").hidden === locked) {
+      byId("unlock").hidden = !locked;
+      (locked ? byId("token") : this).focus();
+    }
+    clearTimeout(this.#recheck);
+    if (trouble && !run) this.#recheck = setTimeout(() => this.check(), RECHECK_MS);
+    this.#transcript.follow();
+  }
+
+  #ask(run) {
+    // What was typed while the question was on its way is the start of its answer.
+    const draft = run.earlier || this.editor.text.includes("\n") ? "" : this.editor.text;
+    if (draft) this.editor.text = "";
+    const entry = this.work.entries.find((each) => latestRun(each) === run);
+    this.#asking = { question: run.question, field: this.#transcript.ask(entry, run.question.prompt, draft, (text) => this.#answer(text)) };
+  }
+
+  #drawButtons() {
+    const isEmpty = this.work.entries.length === 0;
+    byId("welcome").hidden = !isEmpty;
+    byId("save").disabled = isEmpty;
+    byId("stop").disabled = !this.#line;
+    for (const id of ["tab", "older", "newer"]) byId(id).disabled = Boolean(this.#asking);
+  }
+
+  #undoOffer() {
+    if (!this.#resets.length) return null;
+    const actions = { Undo: () => this.#undoReset(), "Discard the old work": () => (this.#resets = []) };
+    return { text: "The session was reset.", actions, quiet: this.work.entries.length > 0 };
+  }
+
+  #notices() {
+    const messages = [...this.#messages].map(([topic, text]) => ({ text, actions: { Dismiss: () => this.#messages.delete(topic) } }));
+    return [this.#troubleNotice(), this.#replayOffer(), ...messages];
+  }
+
+  #troubleNotice() {
+    const { trouble } = this.#api;
+    const run = this.#line?.run;
+    const meanwhile = run?.stopping ? "The line will be stopped when it is back, unless it has ended." : "The page keeps trying, and no line will run twice.";
+    return trouble && { text: `${sentence(trouble)} ${meanwhile}` };
+  }
+
+  #replayOffer() {
+    const { work } = this;
+    if (work.replaying) return { text: "Running the transcript again…", quiet: true };
+    const missing = work.entries.filter((entry) => latestRun(entry).result && isMissingFrom(work.session, entry)).length;
+    const dismiss = { Dismiss: () => (work.dismissed = true) };
+    if (!missing) return work.gone && !work.session && !work.dismissed && { text: `${work.gone} A new one starts with your next line.`, actions: dismiss };
+    const actions = { "Run the transcript again": () => this.#replay() };
+    if (work.dismissed) return { text: "Some variables of the transcript are not in this session.", actions, quiet: true };
+    const cause = work.gone ?? `${missing} of the entries ${missing === 1 ? "has" : "have"} not run again.`;
+    return { text: `${cause} The transcript can bring your variables back.`, actions: { ...actions, ...dismiss } };
   }
 }

@@ -1,38 +1,41 @@
-// The transcript as a Python file: the code that worked, and the rest as comments.
+// Save .py. The server builds the file, since that takes Python's own parser.
 
-import { element, visible } from "./dom.js";
+import { Refused } from "./api.js";
+import { visible } from "./dom.js";
+import { latestRun, outputOf, tookEffect } from "./entries.js";
+import { download, toApi } from "./files.js";
 
-// Two lines, since Python would take a `coding:` comment on either of the first two as the file's encoding.
-const HEADER = "# A Python session, saved from evalbot.\n# Results, and lines that failed, are comments.";
+const NAME = "session.py";
 
-const comment = (text) => visible(text).trimEnd().split("\n").map((line) => `# ${line}`.trimEnd()).join("\n");
-
-const succeeded = ({ result }) => result?.status === "ok";
-
-/** The prompt ignores an indent that all lines share, and a file does not. */
-function dedent(code) {
-  const indent = code.match(/^([ \t]*)[^\s#]/m)?.[1] ?? "";
-  return code.replace(new RegExp(`^${indent}`, "gm"), "");
-}
-
-/** The prompt needs no `import`, and a file does. */
-function missingImports(entries, implied) {
-  const lines = entries.filter(succeeded).flatMap(({ code }) => dedent(code).split("\n"));
-  const isMissing = ([name, statement]) => {
-    const use = new RegExp(String.raw`(?<![\w.])${name.replaceAll(".", "\\.")}\.\w`);
-    return (lines.find((line) => line === statement || use.test(line)) ?? statement) !== statement;
+function describe(entry) {
+  const run = latestRun(entry);
+  const { status, value, error, traceback, truncated, exited } = run.result ?? {};
+  return {
+    code: entry.code,
+    status: tookEffect(run.result) ? status : "undone",
+    output: outputOf(run),
+    answers: run.answers,
+    value,
+    error,
+    traceback,
+    exited,
+    abridged: Boolean(run.shortened || truncated),
+    figures: run.printed.some(({ kind }) => kind === "figure"),
   };
-  return Object.entries(implied).filter(isMissing).map(([, statement]) => statement).sort().join("\n");
 }
 
-function paragraph({ code, printed, result }) {
-  const replies = [printed.map(({ text }) => text).join(""), result?.value, result?.error].filter(Boolean);
-  return [succeeded({ result }) ? dedent(code) : comment(code), ...replies.map(comment)].join("\n");
-}
-
-export function saveAsScript(entries, impliedImports) {
-  const text = [HEADER, missingImports(entries, impliedImports), ...entries.map(paragraph)].filter(Boolean).join("\n\n") + "\n";
-  const href = URL.createObjectURL(new Blob([text], { type: "text/x-python" }));
-  element("a", { href, download: "session.py" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** Downloads the file, and resolves to what the visitor should know about it. */
+export async function saveAsScript(api, { entries, seed, python }) {
+  const written = entries.filter(({ code }) => code);
+  const files = toApi(entries.flatMap(({ uploads = [] }) => uploads));
+  try {
+    const { script, notes } = await api.script({ entries: written.map(describe), seed, python, files });
+    download(NAME, script);
+    return notes.length ? [`${NAME} is saved, but may not give all the same results:`, ...notes.map(visible)].join("\n") : null;
+  } catch (error) {
+    if (!(error instanceof Refused)) throw error;
+    const note = `holds only the code as you typed it, and may not run as it is, since ${error.message}.`;
+    download(NAME, [`# A Python session, saved from evalbot.\n#\n# This file ${note}`, ...written.map(({ code }) => code)].join("\n\n") + "\n");
+    return `${NAME} ${note}`;
+  }
 }

@@ -14,16 +14,21 @@ export const setPreference = (name, value) => attempt(() => localStorage.setItem
 export const loadWork = () => attempt(() => JSON.parse(sessionStorage.getItem("evalbot.work"))) ?? {};
 
 // Browsers store about 5 MB. Past that, the code is what matters.
+const LARGEST_FILE = 1_000_000;
 const SHORTENED = 500;
-const shorten = (key, value) => {
-  if (key === "images") return [];
+
+const withoutLargeFiles = (key, value) => (key === "content" && value?.length > LARGEST_FILE ? null : value);
+
+function shorten(key, value) {
+  if (key === "content") return null;
+  if (value?.printed) return { ...value, shortened: true, printed: value.printed.filter(({ kind }) => kind !== "figure") };
   const isLong = ["text", "value", "traceback"].includes(key) && value?.length > SHORTENED;
-  return isLong ? `${value.slice(0, SHORTENED)}…\n` : value;
-};
+  return isLong ? `${value.slice(0, SHORTENED).toWellFormed()}…\n` : value;
+}
 
 export function saveWork(work) {
   const save = (replacer) => attempt(() => sessionStorage.setItem("evalbot.work", JSON.stringify(work, replacer)) ?? true);
-  return save() || save(shorten);
+  return save(withoutLargeFiles) || save(shorten);
 }
 
 /** A link carries the token after its #, which browsers send to no server. It is then taken off the address bar. */
