@@ -9,6 +9,7 @@
 ## {file: PATH}. docs/configuration.md has the rules.
 
 log_level: info                   # debug, info, warning or error; the log goes to standard error
+log_requests: true                # who ran what, at info level; of private requests, no code
 
 definitions: ./definitions        # example: a folder for @let, one Python file a chat; left out, kept until restart
 
@@ -26,6 +27,9 @@ sandbox:
   memory_limit_mb: 256            # for each evaluation, on top of the interpreter
   output_limit: 65536             # bytes printed
   source_limit: 65536             # bytes of code
+  scratch_mb: 64                  # files that one evaluation may write; 0 allows none
+  max_threads: 32                 # for each evaluation; 0 allows none
+  timezone: UTC                   # the local time that code sees
   policy: restricted              # kernel-only lifts the language policy and the whitelist, never the jail
   python: null                    # the path of the interpreter that evaluates; null is the one that evalbot runs under
   pythons: {}                     # others to offer, such as {"3.14": /opt/py314/bin/python}; see docs/pythons.md
@@ -54,6 +58,11 @@ chat:
 #       - "#evalbot"              # example
 #       # - name: "#private"      # example: a channel with a key
 #       #   password: "${IRC_CHANNEL_KEY}"  # example: that key
+#       #   prefixes: "!"         # example: what commands start with here; left out, "@?"
+#       #   code_prefix: ">"      # what code starts with here
+#       #   time_limit: 2         # example: seconds, up to 60; left out, the sandbox's
+#       #   python: "3.14"        # example: one of sandbox.pythons; left out, the one that evalbot runs under
+#       #   let: everyone         # who may @let: everyone, accounts or moderators
 #     sasl:                       # log in to services; if that fails, the bot does not go on without
 #       mechanism: plain          # or external, which needs client_cert and no password
 #       account: evalbot          # example: the bot's services account
@@ -62,7 +71,7 @@ chat:
 #     ignore: []                  # who gets no answer: nick, nick!user@host with * and ?, or $a:account
 #     bridges: []                 # masks of relays that say "<name> text" for other people
 #     send_interval: 2.0          # seconds between lines after a short burst; 0 turns pacing off
-#     stale_after: 30             # seconds that a reply may wait to be sent before it is dropped
+#     stale_after: 30             # a request whose reply would wait longer to be sent is not run
 #     ping_timeout: 120           # seconds of silence after which the bot reconnects
 #     # realname: A bot run by alice  # example: left out, it says that this is a bot and names the admins
 #     # password: {file: ./bouncer-password}  # example: the server's own password, or a bouncer's
@@ -76,6 +85,27 @@ chat:
 #   api_url: https://api.telegram.org  # or a Bot API server of your own
 #   admins: []                    # ids of users who moderate every chat
 #   # chats: [-1001234567890]     # example: ids of the only groups and users to serve; left out, all
+#   ignore: []                    # ids of users who get no answer
+#   # groups:                     # example: groups with settings of their own, as IRC channels have
+#   #   - id: -1001234567890      # example: required
+#   #     prefixes: "/"           # example: left out, "/@"
+#   #     code_prefix: ">"        # what code starts with here
+#   #     time_limit: 2           # example: seconds, up to 60
+#   #     python: "3.14"          # example: one of sandbox.pythons
+#   #     let: everyone           # or accounts (not those who post as a chat), or moderators
+
+## Links to long replies, figures and files on IRC. This listener serves nothing else.
+# links:
+#   url: https://bot.example.org  # example: the address at which readers reach it; required
+#   host: 127.0.0.1               # where it listens: behind a proxy as here, or 0.0.0.0
+#   port: 8081                    # example: required
+#   expire_hours: 24              # a restart ends all links too
+#   memory_mb: 128                # for all links; past it, whoever has most loses their oldest
+
+## /healthz and /metrics for chat. It has no token, and cannot evaluate.
+# monitoring:
+#   host: 127.0.0.1               # where it listens
+#   port: 9464                    # example: required
 
 ## The REPL page and the HTTP API. `web: {}` takes all the defaults.
 # web:

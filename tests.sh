@@ -46,11 +46,13 @@ set_up_venv "$extra" "$venv"
 [ "$extra" = dev ] || set -- -m "quick and not science" "$@"
 
 missing=
-for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services openssl:openssl haproxy:haproxy \
+for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services znc:znc openssl:openssl haproxy:haproxy \
     chromium:chromium firefox-esr:firefox-esr tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev \
     setcap:libcap2-bin git:git runsc:runsc; do
     PATH="$PATH:/usr/sbin" command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
+[ -e /usr/share/doc/python3/html/objects.inv ] || missing="$missing python3-doc"
+[ -d /usr/share/doc/libltdl7 ] || missing="$missing libltdl7" # for ircd-hybrid
 if [ -n "$missing" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     echo "Installing$missing ..." >&2
     # Tests start their own servers, so the packages are asked not to start any.
@@ -60,6 +62,13 @@ if [ -n "$missing" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; the
     apt-get install -qq --no-install-recommends $missing >/dev/null
 elif [ -n "$missing" ]; then
     echo "Tests that need these will be skipped. On Debian: sudo apt-get install$missing" >&2
+fi
+
+# Debian's ircd-hybrid conflicts with ngircd, so it is unpacked here and not installed.
+if [ ! -d .servers/ircd-hybrid ] && command -v apt-get >/dev/null; then
+    mkdir -p .servers
+    (cd .servers && apt-get download -qq ircd-hybrid && dpkg-deb -x ircd-hybrid_*.deb ircd-hybrid && rm ./*.deb) ||
+        echo "Tests that need ircd-hybrid will be skipped. Try again after: sudo apt-get update" >&2
 fi
 
 exec "$venv/bin/python" -m pytest "$@"

@@ -65,7 +65,7 @@ def irc(stack):
 
     def ask(code):
         alice.say("#test", f"> {code}")
-        return alice.reply().params[-1]
+        return alice.answer()
 
     def round_trip(code):
         carol.say("#echo", f"> {code}")

@@ -1,6 +1,7 @@
 """Starts the installed `evalbot run` and `evalbot serve`. Each launcher is a context manager, and needs no fixture."""
 
 import os
+import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -78,10 +79,20 @@ class Daemon(Background):
     def __init__(self, *networks, folder=None, environment=None, **sections):
         assert all(network["host"] == HOST for network in networks)
         super().__init__(folder=folder, environment=environment)
-        defaults = {"definitions": "definitions", "chat": {"requests_per_minute": 1_000_000}}
-        config = self.folder / "config.yaml"
-        config.write_text(yaml.safe_dump(defaults | sections | {"irc": list(networks)}))
-        self._arguments = "run", "--config", config
+        self.config = {"definitions": "definitions", "chat": {"requests_per_minute": 1_000_000}}
+        self.configure(**sections, irc=list(networks))
+        self._arguments = "run", "--config", self.folder / "config.yaml"
+
+    def configure(self, **sections):
+        self.config |= sections
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
+
+    def reload(self, **sections):
+        """Change these sections, send SIGHUP, and wait for the outcome."""
+        before = self.log.count("reloaded")
+        self.configure(**sections)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for("reloaded", before + 1)
 
 
 class TelegramDaemon(Daemon):

@@ -1,5 +1,6 @@
 """Small helpers that tests of every part share."""
 
+import http.client
 import os
 import shutil
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -36,6 +38,19 @@ def bare_python(version):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def fetch(url, method="GET"):
+    """The status, headers and body from a server on loopback."""
+    url = urlsplit(url)
+    assert url.hostname == "127.0.0.1"
+    connection = http.client.HTTPConnection(url.netloc, timeout=30)
+    try:
+        connection.request(method, url.path + "?" * bool(url.query) + url.query)
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+    finally:
+        connection.close()
 
 
 def wait_until(condition, seconds=30):

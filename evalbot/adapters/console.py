@@ -11,12 +11,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from evalbot.chat.bot import Bot
-from evalbot.chat.messages import Message, Platform, always
+from evalbot.chat.messages import Message, Platform
 from evalbot.service.tasks import until_set
 
 PAGE_SIZE = 2000  # one screen of 80 by 25
 GREETING = "evalbot: try `> 1 + 1`, `@let x = 2` or `@help`. Ctrl-C stops an evaluation, and Ctrl-D leaves."
-HINT = "(That gets no reply. Start with `> ` to evaluate, or try `@help`.)"
+HINT = "(That gets no reply. `@help` lists the commands.)"
 
 
 async def serve(bot: Bot, stopping: asyncio.Event) -> None:
@@ -52,15 +52,15 @@ async def _in_terminal(bot: Bot, stopping: asyncio.Event) -> None:
     _write(GREETING)
     while (line := await until_set(stopping, read())) is not None:
         interrupted.clear()
-        if bot.wants(line, platform):
-            await until_set(interrupted, _answer(bot, platform, line))
+        if bot.wants(line, platform, addressed=True):
+            await until_set(interrupted, _answer(bot, platform, line, addressed=True))
             if interrupted.is_set():
                 _write(" Stopped.")
         elif line.strip():
             _write(HINT)
 
 
-async def _answer(bot: Bot, platform: Platform, line: str) -> None:
+async def _answer(bot: Bot, platform: Platform, line: str, addressed: bool = False) -> None:
     message = Message(
         platform=platform,
         text=line,
@@ -69,7 +69,8 @@ async def _answer(bot: Bot, platform: Platform, line: str) -> None:
         name="console",
         page_size=PAGE_SIZE,
         private=True,
-        is_moderator=always,
+        is_admin=True,
+        addressed=addressed,
     )
     if reply := await bot.handle(message):
         _write(reply.text)

@@ -2,17 +2,23 @@
 
 import asyncio
 import logging
+import time
+from collections import Counter
+from collections.abc import Callable
 
 from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
 from evalbot.chat import repair
-from evalbot.chat.commands import COMMANDS, EVALUATE, MORE, Action, Call, Request, describe, explain, parse
+from evalbot.chat.commands import COMMANDS, EVALUATE, JOIN, MORE, Action, Call, Rank, Request, describe, explain, parse
 from evalbot.chat.limits import ChatLimits, Limiter, Refused
 from evalbot.chat.messages import Message, Platform, Reply, ScopeKey
-from evalbot.chat.replies import Answer, Pager, say
+from evalbot.chat.operating import Control, Operation, Order
+from evalbot.chat.replies import Answer, Pager, refusal, say
 from evalbot.definitions import DefinitionsError, Store
+from evalbot.service.links import Links
 from evalbot.service.rates import RateLimit, Recent
 
 log = logging.getLogger(__name__)
+request_log = logging.getLogger("evalbot.requests")
 
 NO_DEFINITIONS = ("no definitions",)  # the key of a scope that no command may change
 SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
@@ -21,10 +27,15 @@ SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 class Bot:
     """One for the whole daemon, used from its event loop."""
 
-    def __init__(self, box: AsyncSandbox, store: Store, limits: ChatLimits | None = None) -> None:
+    def __init__(
+        self, box: AsyncSandbox, store: Store, limits: ChatLimits | None = None, links: Links | None = None
+    ) -> None:
+        self.control: Control | None = None
+        self.statuses: Counter[str] = Counter()  # of the requests so far
+        self.on_request: Callable[[Message, str, float], None] = lambda message, status, seconds: None
         self._box, self._store = box, store
-        self._limiter = Limiter(limits or ChatLimits(), int(box.settings.max_running))
-        self._pager = Pager()
+        self.limiter = Limiter(limits or ChatLimits(), int(box.settings.max_running))
+        self._pager = Pager(links)
         self._notices = RateLimit(1)  # a user is told each refusal once a minute, or the bot would flood too
         self._changed_nothing: Recent[object, bool] = Recent()  # messages whose edits may still change definitions
         self._unanswered: dict[Stop, Message] = {}
@@ -34,13 +45,18 @@ class Bot:
         """Bytes. A longer message is refused, so an adapter need keep only one byte more."""
         return self._box.settings.source_limit
 
-    def wants(self, text: str, platform: Platform) -> bool:
-        """Whether this is a command or `> code`. Cheap, so that an adapter need not start a task for chatter."""
-        return parse(text, platform) is not None
+    def wants(self, text: str, platform: Platform, addressed: bool = False) -> bool:
+        """Whether this is a command or code. Cheap, so that an adapter need not start a task for chatter."""
+        return parse(text, platform, addressed) is not None
+
+    def ignores(self, message: Message) -> bool:
+        """Whether an admin has had its sender ignored everywhere."""
+        network = message.network
+        return bool(network and not message.is_admin and network.overrides.is_ignored(network.key, message.identities))
 
     def menu(self) -> list[tuple[str, str]]:
-        """Each command's name, without a prefix, and a line about it."""
-        return [(command.names[0], command.summary) for command in COMMANDS]
+        """Each command's name, without a prefix, and a line about it. Those for admins are left out."""
+        return [(command.names[0], command.summary) for command in COMMANDS if command.rank is not Rank.ADMINS]
 
     async def handle(self, message: Message) -> Reply | None:
         """The answer, or None for silence. Never raises. Cancelling it stops the evaluation.
@@ -51,19 +67,20 @@ class Bot:
         if message.candidate:
             request: Request | None = Request(EVALUATE, message.text, may_be_prose=True, candidate=True)
         else:
-            request = parse(message.text, message.platform)
-        if request is None:
+            request = parse(message.text, message.platform, message.addressed)
+        if request is None or self.ignores(message) or await _is_ignored_in_channel(request, message):
             return None
         log.debug("%s asks for %s in %s", message.user, request.command.names[0], message.scope)
         stop = Stop()
         self._unanswered[stop] = message
         try:
-            return await self._reply(request, message, stop)
+            return await self._reply(_with_code(request, message), message, stop)
         except asyncio.CancelledError:
             stop.set()
             raise
         except Exception:
             log.exception("could not answer %s in %s", message.user, message.scope)
+            self._record(request, message, "failed", 0)
             return self._pager.first(say("Something went wrong on my side. My log has the details."), message)
         finally:
             del self._unanswered[stop]
@@ -84,34 +101,46 @@ class Bot:
 
     def wind_down(self) -> None:
         """Let running requests finish, and refuse the rest."""
-        self._limiter.closed = True
+        self.limiter.closed = True
 
     async def _reply(self, request: Request, message: Message, stop: Stop) -> Reply | None:
-        argument = repair.unwrap(request.argument)
-        if not argument and message.replied_to and request.command.parameter in ("CODE", "LAMBDA"):
-            argument = _code_in(message.replied_to, message.platform)
-        request = request._replace(argument=argument)
-        if request.may_be_prose and not argument:
+        if request.may_be_prose and not request.argument:
             return None
+        started, command = time.monotonic(), request.command
         try:
-            async with self._limiter.admit(message) as arrived:
-                if request.command is MORE:
+            # A flood must not keep a moderator from ending it.
+            if message.refusal and not (command.operation and await command.rank.is_held(message)):
+                raise Refused(message.refusal)
+            async with self.limiter.admit(message) as arrived:
+                if command is MORE:
+                    self._record(request, message, "ok", 0)
                     return None if message.edited else self._pager.next(message)
                 answer = await self._answer_once(request, message, stop, arrived)
-        except Refused as refusal:
-            quoting = _may_be_quotation(request, message) and not repair.opens_block(argument)
-            if quoting or self._notices.take((message.user, str(refusal))):
+        except Refused as refused:
+            if _may_be_quotation(request, message) or self._notices.take((message.user, str(refused))):
+                self._record(request, message, "refused", 0, logged=False)  # or a flood would fill the log
                 return None
-            log.info("refused %s: %s", message.user, refusal)
-            answer = say(str(refusal))
+            log.info("refused %s: %s", message.user, refused)
+            answer = refusal(str(refused))
+        self._record(request, message, answer.status if answer else "unanswered", time.monotonic() - started)
         return None if answer is None or stop.is_set() else self._pager.first(answer, message)
+
+    def _record(self, request: Request, message: Message, status: str, seconds: float, *, logged: bool = True) -> None:
+        self.statuses[status] += 1
+        self.on_request(message, status, seconds)
+        if message.network and logged:
+            place = f"{message.network.name} in private" if message.private else "/".join(message.scope or ())
+            secret = message.private or request.command is JOIN  # which may have a password
+            code = "" if secret else f" {request.argument[: self.source_limit]!r}"
+            details = place, message.name, message.user, request.command.names[0], code, status, seconds * 1000
+            request_log.info("%s: %r (%s) %s%s: %s in %.0f ms", *details)
 
     async def _answer_once(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
         """Lets one message change the definitions once at most, however it is edited."""
         key = message.scope, message.id
         may_change = self._changed_nothing.pop(key) or not message.edited
         if request.command.changes and not may_change:
-            return say("An edit changes no definitions: they are as they were. Please send a new message.")
+            return refusal("An edit changes no definitions: they are as they were. Please send a new message.")
         answer = await self._answer(request, message, stop, arrived)
         if message.id is not None and may_change and not (answer and answer.changed):
             self._changed_nothing.put(key, True)
@@ -120,22 +149,26 @@ class Bot:
     async def _answer(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
         command, argument = request.command, request.argument
         if self._box.settings.source_error(message.text):
-            return say(f"That is longer than the source limit of {self.source_limit} bytes.")
+            return refusal(f"That is longer than the source limit of {self.source_limit} bytes.")
+        if not await (rank := command.rank_in(message)).is_held(message):
+            return refusal(f"Only {rank} may use {message.platform.prefixes[0]}{command.names[0]} here.")
+        if (command.action or command.operation) and not command.accepts(argument):
+            return refusal(f"Usage: {command.usage(message.platform)}")
+        if command.operation:
+            return await _operate(command.operation, Order(message, argument, self.control))
         if command.action is None:
-            return explain(argument, message.platform)
-        if not command.accepts(argument):
-            return say(f"Usage: {command.usage(message.platform)}")
+            return explain(argument, message)
         if command.changes and message.scope is None:
-            return say("There are no definitions here.")
-        if command.for_moderators and not await message.is_moderator():
-            return say(f"Only moderators may use {message.platform.prefixes[0]}{command.names[0]} here.")
-        async with self._limiter.run(message, arrived, changes=command.changes):
+            return refusal("There are no definitions here.")
+        async with self.limiter.run(message, arrived, changes=command.changes):
             if stop.is_set():
                 return None
             scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
             answer = await self._box.call(_perform, command.action, Call(message, argument, scope, stop))
         if _was_quotation(request, message, answer):
             return None
+        if request.implied and _is_not_code(answer) and (repair.is_prose(argument) or repair.is_one_word(argument)):
+            answer = answer._replace(notes=(*answer.notes, "I evaluate Python: say help for more"))
         if skipped := scope.take_unreported():
             answer = answer._replace(notes=(*answer.notes, f"skipped {describe(skipped)}"))
         return answer
@@ -145,15 +178,45 @@ def _perform(action: Action, call: Call) -> Answer:
     try:
         return action(call)
     except (DefinitionsError, SandboxUnsupported) as error:
-        return Answer(f"Refused: {error}")
+        return Answer(f"Refused: {error}", status="refused")
     except SandboxBusy:
-        return say("I have no room for more definitions just now. Please try again later.")
+        return refusal("I have no room for more definitions just now. Please try again later.")
+
+
+async def _operate(operation: Operation, order: Order) -> Answer:
+    try:
+        return await operation(order)
+    except Refused as refused:
+        return refusal(str(refused))
+    except OSError as error:
+        log.error("cannot save the overrides: %s", error)
+        return refusal(f"Nothing changed, as I cannot save that: {error.strerror}.")
+
+
+async def _is_ignored_in_channel(request: Request, message: Message) -> bool:
+    network, scope = message.network, message.scope
+    if not (network and scope and network.overrides.is_ignored(scope, message.identities)) or message.is_admin:
+        return False
+    # Moderators can always lift an ignore, even one that covers themselves.
+    return not (request.command.operation and await message.is_moderator())
+
+
+def _with_code(request: Request, message: Message) -> Request:
+    """The request, with chat's wrapping taken off its argument."""
+    text = request.argument
+    if request.command.parameter in ("CODE", "LAMBDA"):
+        if not text.strip() and message.replied_to:
+            text = _code_in(message.replied_to, message.platform)
+        # After `>`, prose with some code in it is a quotation.
+        if request.implied or not request.may_be_prose or text.lstrip().startswith("```"):
+            text = repair.without_remarks(text)
+    return request._replace(argument=repair.unwrap(text), transcript=repair.is_transcript(text))
 
 
 def _code_in(text: str, platform: Platform) -> str:
     """The code in the message that a bare command replies to. That message may itself be a command."""
     request = parse(text, platform)
-    return repair.unwrap(request.argument if request else repair.without_colours(text))
+    return request.argument if request else repair.without_colours(text)
 
 
 def _may_be_quotation(request: Request, message: Message) -> bool:
@@ -162,7 +225,11 @@ def _may_be_quotation(request: Request, message: Message) -> bool:
     return request.may_be_prose and not message.private and repair.is_prose(request.argument)
 
 
+def _is_not_code(answer: Answer) -> bool:
+    return answer.error.startswith((*SYNTAX_ERRORS, "NameError"))
+
+
 def _was_quotation(request: Request, message: Message, answer: Answer) -> bool:
-    if answer.error.startswith(SYNTAX_ERRORS):
-        return request.candidate or _may_be_quotation(request, message)
-    return answer.error.startswith("NameError") and _may_be_quotation(request, message)
+    if request.candidate and answer.error.startswith(SYNTAX_ERRORS):
+        return True
+    return _is_not_code(answer) and _may_be_quotation(request, message)

@@ -1,9 +1,10 @@
 """The commands: what each does, the table of them, how a message names one, and the help written from the table.
 
 To add one, write a function from a Call to an Answer and give it a row in COMMANDS. These functions block, so the Bot
-runs them in a thread.
+runs them in a thread. The commands that need no sandbox are in operating.py.
 """
 
+import enum
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from evalbot import Result, Stop
+from evalbot.chat import operating
 from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
-from evalbot.chat.replies import Answer, Voice, from_result, lines, printed, read_as, say
+from evalbot.chat.replies import Answer, Voice, count, from_result, lines, printed, read_as, say
 from evalbot.definitions import Change, Scope, Skipped
 from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippets
 
@@ -31,7 +33,7 @@ class Call(NamedTuple):
         request = kind(self.argument, repair=True, escaped_newlines=self.message.platform.escaped_newlines)
         if isinstance(request, Evaluate):
             request.preview_iterators = True
-        return self.scope.ask(request, stop=self.stop)
+        return self.scope.ask(request, stop=self.stop, time_limit=self.message.settings.time_limit)
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -43,21 +45,26 @@ Action = Callable[[Call], Answer]
 
 def tool(kind: type[Snippet]) -> Action:
     """The action that shows what the jail answers to this kind of request."""
-    return lambda call: from_result(call.ask(kind))
+    return lambda call: from_result(call.ask(kind), call.argument)
 
 
 def show_type(call: Call) -> Answer:
     result = call.ask(ShowType)
-    return from_result(result, result.type)
+    return from_result(result, call.argument, result.type)
 
 
 def define(call: Call) -> Answer:
     escaped_newlines = call.message.platform.escaped_newlines
     outcome = call.scope.define(
-        call.argument, **call.signature, repair=True, escaped_newlines=escaped_newlines, stop=call.stop
+        call.argument,
+        **call.signature,
+        repair=True,
+        escaped_newlines=escaped_newlines,
+        stop=call.stop,
+        time_limit=call.message.settings.time_limit,
     )
     if not (outcome.ok and outcome.entry):
-        return from_result(outcome.result)
+        return from_result(outcome.result, call.argument)
     notes: tuple[str, ...] = (outcome.entry.label,)
     if not call.scope.persistent:
         notes += (UNTIL_RESTART if call.message.persistent else MEMORY_ONLY,)
@@ -102,7 +109,7 @@ def list_names(call: Call) -> Answer:
     call.scope.take_unreported()
     if not (names or skipped):
         return say("Nothing is defined here.")
-    listed = f"{len(names)} name{'s' * (len(names) > 1)}: {', '.join(names)}" if names else ""
+    listed = f"{count(len(names), 'name')}: {', '.join(names)}" if names else ""
     return Answer(lines(listed, f"Skipped: {describe(skipped)}" if skipped else ""))
 
 
@@ -124,6 +131,23 @@ def describe(skipped: Iterable[Skipped]) -> str:
     return "; ".join(f"{each.entry.label}, {each.reason}" for each in skipped)
 
 
+class Rank(enum.Enum):
+    """Who may use a command. The values are those of a channel's `let` setting, and admins."""
+
+    EVERYONE = "everyone"
+    ACCOUNTS = "accounts"
+    MODERATORS = "moderators"
+    ADMINS = "admins"
+
+    async def is_held(self, message: Message) -> bool:
+        if self is Rank.EVERYONE or message.is_admin or (self is Rank.ACCOUNTS and message.has_account):
+            return True
+        return self is not Rank.ADMINS and await message.is_moderator()
+
+    def __str__(self) -> str:
+        return "users who are logged in to an account" if self is Rank.ACCOUNTS else self.value
+
+
 @dataclass(frozen=True)
 class Command:
     names: tuple[str, ...]
@@ -131,11 +155,18 @@ class Command:
     summary: str
     action: Action | None = None  # None for those that the Bot answers without the sandbox
     changes: bool = False
-    for_moderators: bool = False
+    rank: Rank = Rank.EVERYONE
+    operation: operating.Operation | None = None
+
+    def rank_in(self, message: Message) -> Rank:
+        """A channel's `let` setting covers all that adds an entry. Anyone may take back their own."""
+        return Rank(message.settings.let) if self.action in (define, undefine) else self.rank
 
     def accepts(self, argument: str) -> bool:
         if self.parameter == "N":
             return bool(re.fullmatch(r"#?[0-9]{1,9}", argument))
+        if self.parameter.startswith("["):
+            return True
         # A stray argument is refused, or `@undo 3` would take back an entry other than 3.
         return bool(argument) if self.parameter else not (argument and self.changes)
 
@@ -143,6 +174,11 @@ class Command:
         return f"{platform.prefixes[0]}{self.names[0]} {self.parameter}".rstrip()
 
 
+def _operation(operation: operating.Operation, parameter: str, summary: str, rank: Rank) -> Command:
+    return Command((operation.__name__,), parameter, f"{summary} ({rank})", rank=rank, operation=operation)
+
+
+JOIN = _operation(operating.join, "CHANNEL", "serve a channel", Rank.ADMINS)
 EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", tool(Evaluate))
 TYPE = Command(("type",), "CODE", "show a value's type", show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
@@ -156,11 +192,17 @@ COMMANDS = (
     Command(("src",), "NAME", "show a name's entry, with its number and author", show_source),
     TYPE,
     Command(("doc",), "NAME", "show a signature and summary", tool(ShowDoc)),
-    Command(("timeit",), "CODE", "time a snippet, or compare two written as A ;; B", tool(TimeSnippets)),
+    Command(("timeit",), "CODE", "time a snippet, or compare A ;; B; SETUP ;;; may come first", tool(TimeSnippets)),
     Command(("check",), "LAMBDA", "try a property on generated arguments", tool(CheckProperty)),
     MORE,
-    Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, for_moderators=True),
-    Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, for_moderators=True),
+    Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, rank=Rank.MODERATORS),
+    Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, rank=Rank.MODERATORS),
+    _operation(operating.ignore, "[WHO [DURATION]]", "stop answering a user, or list them", Rank.MODERATORS),
+    _operation(operating.unignore, "[WHO]", "answer a user again", Rank.MODERATORS),
+    JOIN,
+    _operation(operating.part, "CHANNEL", "stop serving a channel", Rank.ADMINS),
+    _operation(operating.reload, "", "read the configuration again", Rank.ADMINS),
+    _operation(operating.status, "", "show the networks and the load", Rank.ADMINS),
     HELP,
 )
 _BY_NAME = {name: command for command in COMMANDS for name in command.names}
@@ -168,6 +210,7 @@ _BY_NAME = {name: command for command in COMMANDS for name in command.names}
 # The space tells `> x` from faces such as >_< and >:(. A pasted prompt is left on, for repair.unwrap.
 _QUOTED = re.compile(r">(?:\s|(?=`))|(?=>>>\s|»>\s)")
 _UNSPACED = re.compile(r""">(?:[^\W_]|['"(\[{])""")
+_HELP = re.compile(r"help(?: +([^\s(=]\w*))?[.!?]*", re.IGNORECASE)
 _FIRST_WORD = re.compile(r"\S([A-Za-z]{1,16})(?=[\s`]|$)")
 
 
@@ -176,34 +219,56 @@ class Request(NamedTuple):
     argument: str
     may_be_prose: bool = False  # it came by `>`, which people also quote with
     candidate: bool = False  # it may not be code at all, so a syntax error gets no reply
+    implied: bool = False  # it had no prefix, and was only addressed to the bot
+    transcript: bool = False  # it was pasted from Python's prompt
 
 
-def parse(text: str, platform: Platform) -> Request | None:
+def parse(text: str, platform: Platform, addressed: bool = False) -> Request | None:
     text = without_colours(text)
+    request = _parse_code(text, platform) or _parse_command(text, platform)
+    if request or not addressed or not (text := text.strip()):
+        return request
+    if asks_help := _HELP.fullmatch(text):
+        return Request(HELP, asks_help[1] or "")
+    # An unknown command may be another bot's, and a face is no request. A decorator has a second line.
+    if text[0] in f"{platform.prefixes}>/:!?@" and "\n" not in text.replace("\\n", "\n"):
+        return None
+    return Request(EVALUATE, text, may_be_prose=True, implied=True)
+
+
+def _parse_code(text: str, platform: Platform) -> Request | None:
+    if platform.code_prefix != ">":
+        code = text.removeprefix(platform.code_prefix)
+        return Request(EVALUATE, code) if code != text and code.strip() and not code[0].isalpha() else None
     if quoted := _QUOTED.match(text):
         argument = text[quoted.end() :]
         return Request(EVALUATE, argument, may_be_prose=True) if argument.strip() else None
     if _UNSPACED.match(text) and not is_one_word(text[1:]):  # >1+1, but not >9000
         return Request(EVALUATE, text[1:], may_be_prose=True, candidate=True)
-    if not (word := _FIRST_WORD.match(text)):
-        return None
-    if word[0] == ":t":
-        return Request(TYPE, text[word.end() :])
-    command = _BY_NAME.get(word[1].lower()) if text[0] in platform.prefixes else None
-    return Request(command, text[word.end() :]) if command else None
+    word = _FIRST_WORD.match(text)
+    return Request(TYPE, text[word.end() :]) if word and word[0] == ":t" else None
 
 
-def explain(topic: str, platform: Platform) -> Answer:
+def _parse_command(text: str, platform: Platform) -> Request | None:
+    word = _FIRST_WORD.match(text)
+    command = _BY_NAME.get(word[1].lower()) if word and text[0] in platform.prefixes else None
+    return Request(command, text[word.end() :]) if word and command else None
+
+
+def explain(topic: str, message: Message) -> Answer:
+    platform = message.platform
     prefix = platform.prefixes[0]
     if command := _BY_NAME.get(topic.lstrip(platform.prefixes).lower()):
         others = [prefix + name for name in command.names[1:]]
-        others += {EVALUATE: ["> CODE"], TYPE: [":t CODE"]}.get(command, [])
+        others += [f"{platform.code_prefix} CODE"] * (command is EVALUATE)
+        others += [":t CODE"] * (command is TYPE and platform.code_prefix == ">")
         also = f" Also: {', '.join(others)}" if others else ""
         return say(f"Use {command.usage(platform)} to {command.summary}.{also}")
-    opening = "I evaluate Python: say > 1 + 1"
-    if platform.multiline:
-        rows = "\n".join(f"{command.usage(platform)} - {command.summary}" for command in COMMANDS)
+    opening = f"I evaluate Python: say {platform.code_prefix} 1 + 1"
+    commands = [each for each in COMMANDS if each is not HELP and (message.is_admin or each.rank is not Rank.ADMINS)]
+    if platform.multiline and message.page_lines is None:
+        rows = "\n".join(f"{command.usage(platform)} - {command.summary}" for command in (*commands, HELP))
         return say(f"{opening}\n{rows}\nBackticks round code keep it as you typed it.")
-    usages = ", ".join(command.usage(platform) for command in COMMANDS if command is not HELP)
+    names = " ".join(prefix + command.names[0] for command in commands)
     newlines = r" Write \n for a line break." if platform.escaped_newlines else ""
-    return say(f"{opening}. Commands: {usages}, {prefix}help COMMAND.{newlines}")
+    return say(f"{opening}. Commands: {names}, {prefix}help COMMAND.{newlines}")

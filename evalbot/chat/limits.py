@@ -18,6 +18,7 @@ RESERVED_SLOTS = 2
 BUSY = "I am too busy just now. Please try again in a moment."
 TOO_MANY = "Too many of your requests are waiting. I skip new ones until those are done."
 TOO_LATE = "That waited too long for its turn, and I have not run it."
+BACKLOG = "Too many replies are waiting to be sent, so I have not run that. I skip new requests until there is room."
 
 
 class ChatLimits(Struct, frozen=True, kw_only=True):
@@ -39,15 +40,26 @@ class Limiter:
     """A request waits for its user's earlier ones, then for other changes to its scope, and last for a slot."""
 
     def __init__(self, limits: ChatLimits, max_running: int) -> None:
-        self._limits, self._max_admitted = limits, max_running + limits.waiting_in_all
+        self._max_running = max_running
         self._rate = RateLimit(limits.requests_per_minute)
-        bounds = Bounds(
-            max_seconds=limits.wait_seconds, when_full=partial(Refused, TOO_MANY), when_late=partial(Refused, TOO_LATE)
-        )
+        bounds = Bounds(when_full=partial(Refused, TOO_MANY), when_late=partial(Refused, TOO_LATE))
         self._scheduler = Scheduler(max_running, bounds, reserved=RESERVED_SLOTS)
-        self._users = self._scheduler.add_queue(1, bounds._replace(max_waiting=limits.waiting_per_user))
+        self._users = self._scheduler.add_queue(1, bounds)
         self._scopes = self._scheduler.add_queue(1, bounds)
         self.closed = False
+        self.set_limits(limits)
+
+    def set_limits(self, limits: ChatLimits) -> None:
+        """What is already waiting keeps its place."""
+        self._limits, self._max_admitted = limits, self._max_running + limits.waiting_in_all
+        self._rate.per_minute = limits.requests_per_minute
+        for queue in self._scheduler.queues:
+            queue.bounds = queue.bounds._replace(max_seconds=limits.wait_seconds)
+        self._users.bounds = self._users.bounds._replace(max_waiting=limits.waiting_per_user)
+
+    @property
+    def waiting(self) -> int:
+        return self._scheduler.waiting
 
     @asynccontextmanager
     async def admit(self, message: Message) -> AsyncIterator[float]:

@@ -22,7 +22,36 @@ _QUOTE_MARKS = re.compile(r"^[> ]+", re.MULTILINE)
 # Words in bold, italics or code, and links: as typed, or as the Telegram adapter restores their markup.
 _STYLED = re.compile(r"(?<![\w)\]])([*_~|`]{1,2})(?! )([^*_~|`\n]+)(?<! )\1(?!\w)")
 _LINKED = re.compile(r"\[([^\[\]\n]+)\]\(https?://[^\s()\[]+\)")
-_BLOCK = re.compile(r"(?:while|for|if|with|try|class|lambda)\b.*:")
+_FENCED = re.compile(r"```.+?```", re.DOTALL)
+_INLINE = re.compile(r"`[^`\n]+`")
+# Where one of these comes first, backticks may be inside a string or a comment. An apostrophe is no such quote.
+_OPENS_TEXT = re.compile(r"""'{3}|"{3}|(?:["#]|(?<!\w\w)(?<!I)'|'(?![a-z]))[^\n]{0,1000}\Z|\\\n\Z""")
+
+# Statements that are all words, and so could pass for prose.
+_STATEMENT = re.compile(
+    r"""
+      (?:print|exec|assert|return|yield|raise)\ ["'].* | (?:raise|except)\ [A-Z]\w+(?:Error|Exception)\b.*
+    | (?:print|assert|return|yield|await|del|global|nonlocal|import)\ (?P<operand>[\w.]+)(?:,\ ?[\w.]+)*;?
+    | from\ [\w.]+\ import\b.* | import\ [\w.]+\ (?:as|from)\ [\w.]+
+    | (?:async\ )?for\ \w+(?:,\ ?\w+)*\ in\ \S+?(?::.*)? | (?:try|else|finally|except):\ (?:\w+|pass\b.*)
+    | (?:while|if|elif|with|class|def|lambda|match)\b[^:]{0,80}:(?:\ ?(?:pass|break|continue|return|print|\w\b).*)?
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_OPERATORS = frozenset("and or not is in if else for while lambda".split())  # noqa: SIM905
+# Operands that a sentence would hardly have, and those that code would hardly have.
+_CODE_WORD = re.compile(
+    r"""
+      (?i:none|true|false|null|nil|undefined|nan) | [b-zA-HJ-Z]s?\d* | [a-z]\d+ | \d[\d.]* | ["'].*["'] | \w*_\w*
+    | \w+\.\w\w+ | [a-z]+[A-Z]\w* | foo|bar|baz|spam|eggs|self|int|str|float|bool|dict|tuple|lst|arr|obj|val|num|nums
+    | args|kwargs|key|item|items|elem|idx|df
+    """,
+    re.VERBOSE,
+)
+_ENGLISH_WORD = re.compile(
+    r"(?i)i|it|this|that|these|those|you|he|she|we|they|me|us|them|what|which|who|why|how|there|here|so|ok|yes|no|"
+    r"now|then|all|both|neither|either|maybe|sure|really|always|never|everything|nothing|something|\w+'\w+"
+)
 
 
 def without_colours(text: str) -> str:
@@ -31,7 +60,26 @@ def without_colours(text: str) -> str:
 
 def unwrap(text: str) -> str:
     """The code in `text`. No valid Python starts with a backtick or a prompt, so none is changed."""
-    return _trim(_without_prompts(_trim(_without_fence(_trim(text)))))
+    return _trim(_without_prompts(_unfenced(text)))
+
+
+def is_transcript(text: str) -> bool:
+    """Whether this was pasted from Python's prompt, with more than one input."""
+    return sum(bool(_PROMPT.match(line)) for line in _unfenced(text).split("\n")) > 1
+
+
+def without_remarks(text: str) -> str:
+    """The code blocks in `text`, or its one piece of inline code among prose. Else all of it."""
+    blocks = list(_FENCED.finditer(text))
+    if not blocks and len(inline := list(_INLINE.finditer(text))) == 1 and is_prose(_INLINE.sub("", text)):
+        blocks = inline
+    if not blocks or _OPENS_TEXT.search(text[: blocks[0].start()]):
+        return text
+    return "\n".join(_unfenced(block[0]) for block in blocks)
+
+
+def _unfenced(text: str) -> str:
+    return _trim(_without_fence(_trim(text)))
 
 
 def _trim(text: str) -> str:
@@ -63,7 +111,10 @@ def _without_prompts(text: str) -> str:
 
 
 def is_prose(text: str) -> bool:
-    """Whether this is two or more words in a row with only sentence punctuation, or a face such as `_ <`."""
+    """Whether this is two or more words in a row with only sentence punctuation, or a face such as `_ <`.
+
+    Some Python is only words too, such as `x is None`, and that is not prose.
+    """
     if not any(character.isalnum() for character in text):
         return True
     plain = _STYLED.sub(r"\2", _LINKED.sub(r"\1", _QUOTE_MARKS.sub("", text)))
@@ -77,12 +128,22 @@ def is_prose(text: str) -> bool:
         not text.startswith("(")
         and all(_WORD.fullmatch(word) for word in words if word)
         and any(first and second and not (first + second).isdigit() for first, second in pairwise(words))
+        and not _is_wordy_code(text)
     )
 
 
-def opens_block(text: str) -> bool:
-    """Whether this starts like `while 1: pass`, which is_prose would take for prose."""
-    return bool(_BLOCK.match(text))
+def _is_wordy_code(text: str) -> bool:
+    if statement := _STATEMENT.fullmatch(text):
+        return not _ENGLISH_WORD.fullmatch(statement["operand"] or "")
+    # An expression has an operator between any two operands, and a sentence seldom does.
+    words = [word.removesuffix(":") for word in re.findall(r""""[^"]*"|'[^']*'|[^\s,]+""", text)]
+    operands = [word for word in words if word not in _OPERATORS]
+    return (
+        not text.endswith((".", "?", "!"))
+        and all(first in _OPERATORS or second in _OPERATORS for first, second in pairwise(words))
+        and any(map(_CODE_WORD.fullmatch, operands))
+        and not any(map(_ENGLISH_WORD.fullmatch, operands))
+    )
 
 
 def is_one_word(text: str) -> bool:

@@ -38,4 +38,4 @@ def main(arguments: list[str]) -> int:
             return daemon.BAD_CONFIG
         print("The configuration is valid.")
         return daemon.OK
-    return daemon.run(settings)
+    return daemon.run(settings, path)

@@ -28,7 +28,7 @@ class SafeFormatter(logging.Formatter):
         return f"{line}\n{textwrap.indent(traceback, '    ')}"
 
 
-def set_up_logging(level: str = "info", secrets: Iterable[Secret] = ()) -> None:
+def set_up_logging(level: str = "info", secrets: Iterable[Secret] = (), requests: bool = True) -> None:
     """Send all that the process reports, warnings and uncaught exceptions too, through one SafeFormatter."""
     handler = logging.StreamHandler()
     handler.setFormatter(SafeFormatter(secrets))
@@ -37,6 +37,7 @@ def set_up_logging(level: str = "info", secrets: Iterable[Secret] = ()) -> None:
     logging.captureWarnings(True)
     log = logging.getLogger("evalbot")
     log.setLevel(level.upper())
+    log.getChild("requests").disabled = not requests
 
     def report(error: BaseException | None) -> None:
         log.critical("uncaught exception", exc_info=error)

@@ -47,14 +47,14 @@ class RateLimit:
     """Allows each key a burst of `per_minute` requests, and that many a minute from then on."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._per_minute, self._clock = per_minute, clock
+        self.per_minute, self._clock = per_minute, clock
         self._allowances: Recent[Hashable, tuple[float, float]] = Recent()  # what was left, and when
 
     def take(self, key: Hashable) -> float:
         """Count one request and return 0, or refuse it and return the seconds until one would be allowed."""
         now = self._clock()
-        left, then = self._allowances.get(key, (self._per_minute, now))
-        left = min(self._per_minute, left + (now - then) * self._per_minute / 60)
+        left, then = self._allowances.get(key, (self.per_minute, now))
+        left = min(self.per_minute, left + (now - then) * self.per_minute / 60)
         allowed = left >= 1
         self._allowances.put(key, (left - 1 if allowed else left, now))
-        return 0 if allowed else (1 - left) * 60 / self._per_minute
+        return 0 if allowed else (1 - left) * 60 / self.per_minute

@@ -34,7 +34,7 @@ class KeyedQueue:
     """A first-come, first-served queue for each key, with `slots` slots each. An empty one takes no memory."""
 
     def __init__(self, slots: int = 1, bounds: Bounds = UNBOUNDED) -> None:
-        self.slots, self._bounds = max(1, slots), bounds
+        self.slots, self.bounds = max(1, slots), bounds
         self.lengths: Counter[Hashable] = Counter()  # those that hold a slot count too
         self._semaphores: dict[Hashable, asyncio.Semaphore] = {}
 
@@ -46,8 +46,8 @@ class KeyedQueue:
         return self.lengths[key] >= self.slots
 
     def refuse_if_full(self, key: Hashable) -> None:
-        if self.lengths[key] >= self.slots + self._bounds.max_waiting:
-            raise self._bounds.when_full()
+        if self.lengths[key] >= self.slots + self.bounds.max_waiting:
+            raise self.bounds.when_full()
 
     @asynccontextmanager
     async def slot(
@@ -63,7 +63,7 @@ class KeyedQueue:
         semaphore = self._semaphores.setdefault(key, asyncio.Semaphore(self.slots))
         self.lengths[key] += 1
         try:
-            await self._acquire(semaphore, None if resuming else self._bounds.max_seconds, since)
+            await self._acquire(semaphore, None if resuming else self.bounds.max_seconds, since)
             try:
                 yield
             finally:
@@ -81,26 +81,26 @@ class KeyedQueue:
             async with asyncio.timeout(seconds if since is None else since + seconds - monotonic()):
                 await semaphore.acquire()
         except TimeoutError:
-            raise self._bounds.when_late() from None
+            raise self.bounds.when_late() from None
 
 
 class Scheduler:
     """Runs `slots` requests at once. Slow users cannot take the `reserved` ones, which are left for quick requests."""
 
     def __init__(self, slots: int, bounds: Bounds = UNBOUNDED, *, reserved: int = 0) -> None:
-        self._queues: list[KeyedQueue] = []
+        self.queues: list[KeyedQueue] = []
         self._all = self.add_queue(slots, bounds)
         self._slow = self.add_queue(slots - reserved, bounds) if reserved else None
         self._last_seconds: Recent[Hashable, float] = Recent()
 
     def add_queue(self, slots: int, bounds: Bounds) -> KeyedQueue:
         """A queue for requests to pass before `run`. Those that wait in it count in `waiting`."""
-        self._queues.append(queue := KeyedQueue(slots, bounds))
+        self.queues.append(queue := KeyedQueue(slots, bounds))
         return queue
 
     @property
     def waiting(self) -> int:
-        return sum(queue.waiting for queue in self._queues)
+        return sum(queue.waiting for queue in self.queues)
 
     @asynccontextmanager
     async def run(self, user: Hashable, *, since: float | None = None, resuming: bool = False) -> AsyncIterator[None]:

@@ -7,13 +7,13 @@ from evalbot.chat.limits import ChatLimits
 from evalbot.chat.messages import Message, Platform, utf8_length, utf16_length
 from evalbot.definitions import Store
 
-IRC = Platform(measure=utf8_length, escaped_newlines=True)
-TELEGRAM = Platform(prefixes="/@", measure=utf16_length, multiline=True, images=True)
+IRC = Platform(measure=utf8_length, escaped_newlines=True, links=True)
+TELEGRAM = Platform(prefixes="/@", measure=utf16_length, multiline=True, files=True)
 
 
 class Room:
-    def __init__(self, box, folder=None, **limits):
-        self.box, self.folder = box, folder
+    def __init__(self, box, folder=None, links=None, **limits):
+        self.box, self.folder, self.links = box, folder, links
         self.limits = ChatLimits(**{"requests_per_minute": 100_000} | limits)
         self.store = None
         self.restart()
@@ -22,7 +22,7 @@ class Room:
         if self.store:
             self.store.close()
         self.store = Store(self.box.sync, self.folder)
-        self.bot = Bot(self.box, self.store, self.limits)
+        self.bot = Bot(self.box, self.store, self.limits, self.links)
 
     def message(self, text, user="alice", **fields):
         defaults = {"platform": IRC, "scope": ("test", "#a"), "name": user, "page_size": 400}

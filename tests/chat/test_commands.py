@@ -99,7 +99,7 @@ async def test_moderators_are_looked_up_only_when_it_matters(room):
         asked.append(True)
         return False
 
-    for text in "> 1", "@let a = 1", "@undo", "@defs", "@revert x":
+    for text in "> 1", "@let a = 1", "@undo", "@defs":
         await room.say(text, is_moderator=is_moderator)
     assert not asked
     await room.say("@reset", is_moderator=is_moderator)
@@ -147,7 +147,7 @@ async def test_wrong_arguments_get_the_usage(room, text, usage):
 
 async def test_help_is_in_the_platforms_spelling_and_covers_the_menu(room):
     irc, telegram = await room.say("?help"), await room.say("@help", platform=TELEGRAM, page_size=1500)
-    assert len(room.bot.menu()) == 14
+    assert len(room.bot.menu()) == 16
     for name, _ in room.bot.menu():
         assert f"@{name}" in irc and f"/{name}" in telegram
     assert "(@more)" not in irc and "@" not in telegram

@@ -63,6 +63,13 @@ async def test_one_line_of_code_runs(room, text, expected):
         "> >>> x = 1\n>>> x\n1\n>>> x + 1\n77",
         ">>> def f():\n...     return 2\n...\n>>> f()",
         "> >>> x = 1\nx + 1",
+        "/eval why's this 2?\n```py\nx = 1\nx + 1\n```\nI don't see it",
+        "/eval first ```x = 1``` and then ```x + 1```",
+        "/eval what does `1 + 1` give?",
+        "> ```1 + 1``` like so",
+        "/eval s = '''\n```py\n1\n```'''\n2",
+        "/eval len('```1```') - 5",
+        "/eval 2  # not ```1```",
     ],
 )
 async def test_several_lines_run_however_they_are_wrapped(room, text):
@@ -74,7 +81,7 @@ async def test_a_fence_round_one_word_is_not_a_language(room):
 
 
 async def test_a_backslash_is_no_line_break_where_messages_have_lines(room):
-    assert (await room.say(r"/eval x = 1\nx", platform=TELEGRAM)).startswith("SyntaxError")
+    assert "SyntaxError" in await room.say(r"/eval x = 1\nx", platform=TELEGRAM)
 
 
 def test_code_without_wrapping_is_not_changed():
@@ -110,7 +117,7 @@ PROSE = [
 async def test_quoted_prose_gets_silence_in_a_group_only(room, prose):
     assert await room.say(f"> {prose}") is None
     assert "Error" in await room.say(f"> {prose}", private=True)
-    assert "Error" in await room.say(f"@run {prose}")
+    assert "Error" in await room.say(f"@run {prose}") or "`" in prose
     assert await room.say(prose, candidate=True, private=True) is None
 
 
@@ -126,6 +133,10 @@ async def test_quoted_prose_gets_silence_in_a_group_only(room, prose):
         ("(foo, bar)", "NameError"),
         ("[a for a in b]", "NameError"),
         ("1 2", "SyntaxError"),
+        ("True and false", "NameError"),
+        ("x is None", "NameError"),
+        ('print "hello"', "SyntaxError"),
+        ("for x in xs: pass", "NameError"),
         ("not None", "True"),
         ("raise ValueError", "ValueError"),
         ("import socket", "Refused: "),
@@ -178,3 +189,17 @@ async def test_a_bare_command_runs_the_message_that_it_answers(room, original):
 @pytest.mark.parametrize("filler", ["`", " ", "a ", "a.", "\n>>> ", "\x03", "é"])
 async def test_a_huge_message_is_refused(room, filler):
     assert "source limit" in await room.say("@run 1" + filler * 1_000_000 + "1")
+
+
+@pytest.mark.parametrize("private", [False, True])
+async def test_what_is_addressed_to_the_bot_needs_no_prefix(room, private):
+    async def say(text):
+        return await room.say(text, addressed=True, private=private)
+
+    assert [await say(text) for text in ("1+1", "> 1+1", "@run 1+1", "`1+1`")] == ["2"] * 4
+    assert await say("help") == await say("Help!") == await say("@help")
+    assert await say("help let") == await say("@help let")
+    assert "Return the number of items" in await say("help(len)")
+    assert "say help" in await say("hello")
+    assert ("say help" in (await say("how do I use you?") or "")) == private
+    assert [await say(text) for text in ("@nonsense", ">_<", ":)", " ")] == [None] * 4

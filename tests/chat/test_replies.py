@@ -1,6 +1,7 @@
 """Whatever the code does, the reply is harmless, fits, and loses nothing."""
 
 import random
+import re
 
 import pytest
 
@@ -25,8 +26,8 @@ async def test_control_characters_are_made_visible(room, printed, shown):
     assert await room.say(f'> print("{printed}")') == GUARD + shown
 
 
-async def test_a_platform_with_lines_keeps_lines_and_tabs(room):
-    assert await room.say(r'> print("a\n\tb\rc")', platform=TELEGRAM) == "a\n\tb\\rc"
+async def test_a_platform_with_lines_keeps_lines_and_expands_tabs(room):
+    assert await room.say(r'> print("a\n\tb\rc")', platform=TELEGRAM) == "a\n        b\\rc"
 
 
 def test_visible_leaves_ordinary_writing_alone():
@@ -120,7 +121,7 @@ def test_any_text_pages_whole_and_within_the_size(room, platform):
             pages.append(pager.next(message).text)
         assert all(platform.measure(page) <= message.page_size for page in pages)
         bodies = [body(page, platform.prefixes[0]) for page in pages]
-        assert "".join(bodies) == text
+        assert re.fullmatch(" ?".join(map(re.escape, bodies)), text), "only a space at a page's end is dropped"
         assert not any(page.startswith(("\u0301", "\u200d", "💻")) for page in bodies)
 
 
@@ -189,3 +190,58 @@ async def test_images_are_sent_where_they_can_be_and_mentioned_elsewhere(open_ro
         shown, noted = await room.reply(code, platform=TELEGRAM), await room.reply(code)
     assert [image[:4] for image in shown.images] == [b"\x89PNG"] and shown.text == "(1 image)"
     assert not noted.images and noted.text == "(1 image, which cannot be shown here)"
+
+
+def pages_of(room, text, **fields):
+    pager, message = Pager(), room.message("", **fields)
+    pages = [pager.first(Answer(text, Voice.PROGRAM), message).text]
+    while pages[-1].endswith("more)"):
+        pages.append(pager.next(message).text)
+    return pages
+
+
+@pytest.mark.parametrize(
+    "piece", ["1234567 ", "1,234,567 ", "12345,", "🇩🇪", "\u1112\u1161\u11ab", "क्षि", "\x1b", r"\u202e", "\\\\"]
+)
+def test_a_page_ends_between_words_or_else_between_graphemes(room, piece):
+    whole = re.escape(visible(piece.strip()))
+    for page_size in range(100, 125):
+        pages = pages_of(room, piece * 120, page_size=page_size)
+        assert len(pages) > 1 and all(re.fullmatch(f"(?:{whole} ?)+", body(page)) for page in pages)
+
+
+def test_a_word_longer_than_a_page_does_not_leave_the_page_before_it_empty(room):
+    assert len(pages_of(room, "a " + "1" * 1000)[0]) > 350
+
+
+@pytest.mark.parametrize("code", [r"print('a\n' * 700)", r"print('/a\n' * 700, 5—3)", "print('a\\n' * 13)\n1/0"])
+async def test_a_page_has_no_more_lines_than_the_chat_allows(room, code):
+    page = await room.say(f"/eval {code}", platform=TELEGRAM, page_lines=15)
+    assert page.count("\n") == 14 and "(/more)" in page
+    assert ("ZeroDivisionError" in page) == ("1/0" in code)
+    assert (await room.say("/more", platform=TELEGRAM, page_lines=15)).count("\n") <= 14
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "shown"),
+    [
+        ("a = 1\n" * 5 + "a / 0\na", 6, ["a / 0", "~^~", "ZeroDivisionError"]),
+        ("1/0\n2", 1, ["line 1"]),
+        ("a = 1\nif a\n    pass", 2, ["if a\n", "^", "SyntaxError: expected ':'"]),
+        (
+            "try: 1/0\nexcept Exception as e: raise KeyError from e",
+            2,
+            ["ZeroDivisionError", "direct cause", "KeyError"],
+        ),
+    ],
+)
+@pytest.mark.parametrize("command", ["@run", "@let"])
+async def test_an_error_says_where(room, command, code, line, shown):
+    assert (await room.say(f"{command} " + code.replace("\n", r"\n"))).endswith(f" (line {line})")
+    traceback = await room.say(f"{command} {code}", platform=TELEGRAM, page_size=1500)
+    assert all(part in traceback for part in shown), traceback
+
+
+@pytest.mark.parametrize("platform", [IRC, TELEGRAM])
+async def test_an_error_in_one_line_of_code_stands_alone(room, platform):
+    assert await room.say(r"> len('\n') / 0", platform=platform) == "ZeroDivisionError: division by zero"

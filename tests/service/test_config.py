@@ -52,7 +52,7 @@ def read(tmp_path, monkeypatch):
         ("sandbox: {time_limit: nan}", "sandbox.time_limit: must be a number"),
         ("sandbox: {time_limit: true}", "sandbox.time_limit: must be a number"),
         ("sandbox: {time_limit: 1e9}", "sandbox: time_limit must be a number above 0 and at most"),
-        ("sandbox: {policy: none}", "sandbox.policy: must be one of restricted, kernel-only"),
+        ("sandbox: {policy: none}", "sandbox.policy: must be one of restricted, strict, kernel-only"),
         ("sandbox: {modules: [not_installed]}", "modules: not_installed is not installed"),
         ("definition_limits: {file_mb: 0}", "definition_limits: file_mb must be a positive number"),
         ("definitions: config.yaml", "definitions: must be a folder"),

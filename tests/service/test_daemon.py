@@ -173,7 +173,7 @@ def test_the_web_is_served_while_a_network_is_down(configured):
     def healthy():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://127.0.0.1:{port}/healthz") as response:
+            with opener.open(f"http://127.0.0.1:{port}/healthz?only=web") as response:
                 return response.status == 200
         except OSError:
             return False
@@ -217,7 +217,7 @@ def test_on_a_terminal_replies_have_lines_and_ctrl_c_stops_only_the_evaluation(c
 
     flags = configured("log_level: debug\nsandbox: {time_limit: 600}")
     with launch("run", *flags, stdin=terminal, stdout=terminal, env=os.environ | {"TERM": "dumb"}) as daemon:
-        for line, reply in (b"> print(6*7); 6*8", b"42\r\n48"), (b"1+1", b"That gets no reply"):
+        for line, reply in (b"> print(6*7); 6*8", b"42\r\n48"), (b"@nosuch", b"That gets no reply"):
             expect(b"you:")
             os.write(keyboard, line + b"\r")
             expect(reply)

@@ -59,7 +59,7 @@ class User:
         self.client.say(channel, text)
         target, reply = self.client.reply().params
         assert target == channel, (channel, text, target, reply)
-        return reply
+        return reply.removeprefix(f"{self.client.nick}: ")
 
     def work(self, requests, faults):
         for count in range(requests + MOST_EXTRA_REQUESTS):

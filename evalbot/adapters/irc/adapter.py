@@ -7,9 +7,9 @@ import time
 from functools import partial
 
 from evalbot.adapters.irc.channels import AutoJoin, Roster
-from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.irc.connection import Connection, Line
 from evalbot.adapters.irc.messages import Responder
+from evalbot.adapters.irc.network import IrcNetwork
 from evalbot.adapters.irc.outbox import Outbox
 from evalbot.adapters.irc.registration import Registration
 from evalbot.chat.bot import Bot
@@ -33,15 +33,16 @@ QUIT_SECONDS = 2
 PORT_HINT = "are `port` and `tls` right?"
 
 
-async def serve(config: IrcConfig, bot: Bot, stopping: asyncio.Event) -> None:
+async def serve(network: IrcNetwork, bot: Bot, stopping: asyncio.Event) -> None:
     """Retries for ever, since even a refused login or certificate may be a passing fault of the network."""
+    config = network.config
     if not (config.realname or config.contacts):
         log.warning("%s: networks ask that a bot say who runs it; set `realname` or `admins`", config.network)
     delays = reconnect_delays()
     while not stopping.is_set():
         log.info("%s: connecting to %s port %d", config.network, *config.address)
         started = time.monotonic()
-        client = Client(config, bot)
+        client = Client(network, bot)
         reason = await run_until_stopped(client, stopping)
         if reason is None:
             return
@@ -66,15 +67,24 @@ async def run_until_stopped(client: "Client", stopping: asyncio.Event) -> str | 
 class Client:
     """One connection and all the state that goes with it. A reconnection starts with a new Client."""
 
-    def __init__(self, config: IrcConfig, bot: Bot) -> None:
-        self._config = config
+    def __init__(self, network: IrcNetwork, bot: Bot) -> None:
+        self._network = network
+        self._config = config = network.config  # only for the keys that a reload leaves alone
         self._connection = connection = Connection(config, self._handle)
         self._outbox = outbox = Outbox(config, connection.send_raw)
         self._roster = roster = Roster(connection)
         self._registration = Registration(config, connection)
-        self._autojoin = AutoJoin(config, connection, roster, outbox)
-        self._responder = Responder(config, bot, connection, roster, outbox)
+        self._autojoin = AutoJoin(network, connection, roster, outbox)
+        self._responder = Responder(network, bot, connection, roster, outbox)
         self.ready = False  # registered, and past the MOTD
+        network.fold = connection.features.fold
+        network.on_change = self._update
+
+    def _update(self, joined: str | None = None) -> None:
+        self._outbox.config = self._network.config
+        if self._network.connected:
+            self._responder.update()
+            self._autojoin.update(joined)
 
     async def run(self) -> str:
         """Connect and serve. Returns why the connection ended."""
@@ -90,6 +100,7 @@ class Client:
         except (OSError, ValueError) as error:
             return f"cannot connect: {str(error) or repr(error)}"
         finally:
+            self._network.connected = False
             self._connection.drop("closed")
             self._responder.close()
             self._outbox.close()
@@ -146,11 +157,11 @@ class Client:
         match line.command:
             case "endofmotd" | "nomotd" if not self.ready:
                 # The MOTD comes after the last ISUPPORT line, so the server's features are known now.
-                self.ready = True
+                self.ready = self._network.connected = True
                 log.info("%s: connected as %s", self._config.network, connection.own_nick)
                 if letter := connection.features["BOT"]:
                     self._outbox.command(f"MODE {connection.own_nick} +{letter}")
-                self._autojoin.join()
+                self._update()
             case "quit" | "nick" if fold(line.nick) == fold(self._config.nick):
                 # The configured nick is free. But if services took it from the bot, they would only take it again.
                 if line.command == "quit" or not connection.is_own(line.params[0]):

@@ -6,10 +6,12 @@ connection by its sign-on time.
 """
 
 import asyncio
+import random
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from evalbot.adapters.irc.channels import Member, Roster
 from evalbot.adapters.irc.connection import Connection, Line
@@ -20,8 +22,10 @@ from evalbot.chat.messages import ScopeKey
 MAX_QUERIES = 32
 # Callbacks for one query. The Bot would queue fewer requests than this for one user anyway.
 MAX_WAITING = 32
-# A query that has no answer by then is abandoned.
-QUERY_SECONDS = 120
+# A query that has no full answer by then ends as refused.
+QUERY_SECONDS = 20
+# Some servers allow one query of another server a second, for all their clients together.
+RETRY_SECONDS = 1
 # Sign-on times have a resolution of one second. The rest is a margin for the server's clock.
 SIGN_ON_SECONDS = 1.1
 
@@ -38,15 +42,17 @@ class Identity:
     server: str = ""
     signed_on: int = 0
     account: str = field(default="", compare=False)  # case-folded
+    refused: bool = field(default=False, compare=False)  # the server was too busy to give a full answer
 
 
 @dataclass(slots=True)
 class Query:
     nick: str
-    started: float = field(default_factory=time.monotonic)
     waiting: list[Callable[[Identity], None]] = field(default_factory=list)
     identity: Identity = field(default_factory=Identity)
+    sent: bool = False
     repeated: bool = False
+    throttled: bool = False  # the server has refused to ask the user's own
 
 
 class Whois:
@@ -62,17 +68,23 @@ class Whois:
 
     def ask(self, nick: str, callback: Callable[[Identity], None]) -> None:
         """Pass the next answer about `nick` to `callback`, after earlier ones. It is not called if the nick is gone."""
-        oldest = time.monotonic() - QUERY_SECONDS
-        self._queries = {key: query for key, query in self._queries.items() if query.started > oldest}
         if not self.is_pending(nick) and len(self._queries) < MAX_QUERIES:
             self._queries[self._fold(nick)] = first = Query(nick)
             self._send(first)
+            asyncio.get_running_loop().call_later(QUERY_SECONDS, self._give_up, first)
         if (query := self._queries.get(self._fold(nick))) and len(query.waiting) < MAX_WAITING:
             query.waiting.append(callback)
 
     def handle(self, line: Line) -> None:
         if line.command in ("quit", "nick"):
             self._queries.pop(self._fold(line.nick), None)
+        elif line.command == "tryagain" and line.params[1:2] == ["WHOIS"]:
+            # It does not say which was refused. A plain WHOIS is not limited, and is enough for a user on this server.
+            for each in self._queries.values():
+                if each.sent and not (each.throttled or each.identity.userhost):
+                    each.throttled = True
+                    self._outbox.command(f"WHOIS {each.nick}", partial(self._is_open, each))
+            return
         if len(line.params) < 2 or not (query := self._queries.get(key := self._fold(line.params[1]))):
             return
         match line.command, line.params[2:]:
@@ -89,22 +101,40 @@ class Whois:
             case "endofwhois", _:
                 self._finish(key)
 
+    def _is_open(self, query: Query) -> bool:
+        return self._queries.get(self._fold(query.nick)) is query
+
     def _send(self, query: Query) -> None:
-        nick = query.nick
-        # Naming the nick twice asks their own server, the only one that knows when they signed on.
-        self._outbox.command(f"WHOIS {nick} {nick}", lambda: self._queries.get(self._fold(nick)) is query)
+        def is_wanted() -> bool:
+            query.sent, query.throttled, query.identity = True, False, Identity()
+            return self._is_open(query)
+
+        if self._is_open(query):
+            # Naming the nick twice asks their own server, the only one that knows when they signed on.
+            self._outbox.command(f"WHOIS {query.nick} {query.nick}", is_wanted)
 
     def _finish(self, key: str) -> None:
         query = self._queries[key]
+        if query.throttled and not query.identity.signed_on:
+            if query.identity.userhost:  # or else this is the empty answer with which some servers follow a refusal
+                asyncio.get_running_loop().call_later(RETRY_SECONDS * random.uniform(1, 2), self._send, query)
+            return
         # Until the second of their sign-on is over, someone else could get the same time. So ask again after it.
         wait = min(query.identity.signed_on + SIGN_ON_SECONDS - time.time(), SIGN_ON_SECONDS)
         if wait > 0 and not query.repeated:
-            query.repeated, query.identity = True, Identity()
+            query.repeated = True
             asyncio.get_running_loop().call_later(wait, self._send, query)
             return
-        del self._queries[key]
+        self._answer(query, query.identity)
+
+    def _give_up(self, query: Query) -> None:
+        if self._is_open(query):
+            self._answer(query, replace(query.identity, refused=True))
+
+    def _answer(self, query: Query, identity: Identity) -> None:
+        del self._queries[self._fold(query.nick)]
         for callback in query.waiting:
-            callback(query.identity)
+            callback(identity)
 
 
 @dataclass(slots=True)
@@ -126,12 +156,21 @@ class AnonymousUsers:
         self._forget_scope = forget
         self._users: dict[str, AnonymousUser] = {}  # by case-folded nick, the least recently active first
 
-    def identify(self, line: Line, callback: Callable[[AnonymousUser | None], None]) -> None:
-        """Pass the sender to `callback`, or None if WHOIS says too little. It is not called if they have gone."""
+    def identify(
+        self, line: Line, callback: Callable[[AnonymousUser | None], None], refused: Callable[[], None]
+    ) -> None:
+        """Pass the sender to `callback`, or None if WHOIS says too little. It is not called if they have gone.
+
+        If the server will not say, `refused` is called instead, and their definitions stay for the next time.
+        """
         key = self._fold(line.nick)
 
         def answered(identity: Identity) -> None:
-            if identity.userhost in ("", line.userhost):
+            if identity.userhost not in ("", line.userhost):
+                return
+            if identity.refused and not self._tracked(key):
+                refused()
+            else:
                 callback(self._tracked(key) or self._recognise(key, identity))
 
         if not self._whois.is_pending(key) and (user := self._tracked(key)):

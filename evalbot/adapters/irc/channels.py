@@ -1,11 +1,13 @@
-"""The bot's channels: who is in them and with what rank, and joining those in the config."""
+"""The bot's channels: who is in them and with what rank, and joining and leaving them."""
 
+import asyncio
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 
-from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.irc.connection import LINE_BYTES, Connection, Line
-from evalbot.adapters.irc.outbox import Outbox
+from evalbot.adapters.irc.network import IrcNetwork
+from evalbot.adapters.irc.outbox import LAST, Outbox
 
 log = logging.getLogger(__name__)
 
@@ -90,21 +92,24 @@ class Roster:
 
 
 class AutoJoin:
-    """Joins the configured channels. After a kick, it stays out of that one until the bot is invited."""
+    """Joins the channels to serve. After a kick, it stays out of that one until it is invited or told to join."""
 
-    def __init__(self, config: IrcConfig, connection: Connection, roster: Roster, outbox: Outbox) -> None:
-        self._config = config
+    def __init__(self, network: IrcNetwork, connection: Connection, roster: Roster, outbox: Outbox) -> None:
+        self._network = network
         self._connection = connection
         self._fold = connection.features.fold
         self._roster = roster
         self._outbox = outbox
         self._kicked_from: set[str] = set()
+        self._asked_for: set[str] = set()  # so that only these are left, and not those of a bouncer's other clients
 
     def handle(self, line: Line) -> None:
-        network = self._config.network
+        network = self._network.config.network
         match line.command, line.params:
             case "join", [channel, *_] if self._connection.is_own(line.nick):
                 log.info("%s: joined %s", network, channel)
+            case "part", [channel, *_] if self._connection.is_own(line.nick):
+                log.info("%s: left %s", network, channel)
             case "kick", [channel, nick, *_] if self._connection.is_own(nick):
                 log.warning("%s: kicked from %s by %s; invite the bot to bring it back", network, channel, line.nick)
                 self._kicked_from.add(self._fold(channel))
@@ -114,12 +119,27 @@ class AutoJoin:
             case command, [_, subject, *_, why] if command in CHANNEL_ERRORS:
                 log.warning("%s: %s: %s", network, subject, why)
 
+    def update(self, joined: str | None) -> None:
+        """Follow a change of the channels to serve."""
+        wanted = {self._fold(channel.name) for channel in self._network.channels()}
+        for key in self._asked_for - wanted:
+            # Not at once, so that the reply to a @part in that channel is queued first.
+            asyncio.get_running_loop().call_soon(self._outbox.reply, key, LAST, partial(self._parting, key))
+        self._asked_for &= wanted
+        self._kicked_from &= wanted
+        self._kicked_from -= {self._fold(joined or "")}
+        self.join()
+
+    def _parting(self, key: str) -> str | None:
+        return None if key in self._asked_for else f"PART {key}"
+
     def join(self, only: str | None = None) -> None:
-        """Join the configured channels that the bot is not in. Lines are rate-limited, so each names several."""
+        """Join those channels that the bot is not in. Lines are rate-limited, so each names several."""
         lines: list[str] = []
         names = ""
-        for channel in self._config.joins():
+        for channel in self._network.channels():
             key = self._fold(channel.name)
+            self._asked_for.add(key)
             if key in self._roster.joined or key in self._kicked_from or (only and key != self._fold(only)):
                 continue
             if channel.password:

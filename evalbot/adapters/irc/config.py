@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from evalbot.chat.network import ChannelSettings
 from evalbot.service.secret import Secret
 
 # These values go into protocol lines as they are, so each must fit in a line and hold no separator.
@@ -18,11 +19,12 @@ CHANNEL = re.compile(r"[#&+!][^\x00-\x20\x7f,]{0,63}")
 HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[\da-fA-F]*:[\da-fA-F.]*:[\da-fA-F:.]*(%\w+)?")
 
 
-class Channel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Channel(ChannelSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     password: Secret | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not CHANNEL.fullmatch(self.name):
             raise ValueError(
                 'each of `channels` must be one name that starts with #, such as "#python", '
@@ -68,7 +70,7 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     bridges: tuple[str, ...] = ()  # masks of relays that say `<name> text` for other people
     # Seconds between lines after a short burst; 0 turns pacing off. This is Libera's stated rate.
     send_interval: Annotated[float, msgspec.Meta(ge=0, le=60)] = 2.0
-    # Seconds that a reply may wait to be sent. A later one would only confuse the channel.
+    # A request is not run if its reply would wait longer than this to be sent. It would only confuse the channel.
     stale_after: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30.0
     # Seconds of silence that end a connection. Servers allow their clients about as long.
     ping_timeout: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 120.0
@@ -125,6 +127,9 @@ class IrcConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
             raise ValueError(f"`ca_file` {self.ca_file} must be a readable PEM file: {error}") from None
+        if self.ca_file:
+            # Python 3.13 turned this on. It refuses an authority with no key usage, as `openssl req -x509` makes them.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.client_cert:
             try:
                 # Given no passphrase at all, OpenSSL would wait for one on the terminal.

@@ -4,6 +4,7 @@ import base64
 import logging
 import random
 import textwrap
+from collections import deque
 
 from evalbot.adapters.irc.config import IrcConfig, Sasl
 from evalbot.adapters.irc.connection import Connection, Line
@@ -31,6 +32,10 @@ def sasl_chunks(sasl: Sasl) -> list[str]:
     return chunks if chunks and len(chunks[-1]) < SASL_CHUNK else [*chunks, "+"]
 
 
+def _names(capabilities: str) -> set[str]:
+    return {name.partition("=")[0] for name in capabilities.split()}
+
+
 class Registration:
     def __init__(self, config: IrcConfig, connection: Connection) -> None:
         self._config = config
@@ -38,17 +43,28 @@ class Registration:
         self._send = connection.send_raw
         self._wanted = CAPABILITIES | {"sasl"} if config.sasl else CAPABILITIES
         self._offered: set[str] = set()
+        self._late: deque[set[str]] = deque(maxlen=len(CAPABILITIES))  # requested after CAP NEW, and not yet answered
         self._logged_in = False
         self._refused_nicks = 0
         self.done = False
 
     def handle(self, line: Line) -> None:
+        if line.command == "cap" and line.params[1:2] == ["NEW"]:
+            # A bouncer offers some only once it has reached the network.
+            if new := _names(line.params[-1]) & CAPABILITIES:
+                self._send(f"CAP REQ :{' '.join(sorted(new))}")
+                self._late.append(new)
+            return
+        if line.command == "cap" and line.params[1:2] in (["ACK"], ["NAK"]) and _names(line.params[-1]) in self._late:
+            self._late.remove(_names(line.params[-1]))
+            log.info("%s: the server answers %s for %s", self._config.network, *line.params[1:3])
+            return
         if self.done:
             return
         sasl = self._config.sasl
         match line.command, line.params:
             case "cap", [_, "LS", *more, names]:
-                self._offered |= self._wanted & {name.partition("=")[0] for name in names.split()}
+                self._offered |= self._wanted & _names(names)
                 if not more:
                     self._request()
             case "cap", [_, "ACK", *_, names] if sasl and "sasl" in names.split():
@@ -80,7 +96,9 @@ class Registration:
         else:
             self._end_negotiation()
         if self._config.admins and "account-tag" not in self._offered:
-            log.warning("%s: the server does not name accounts, so `admins` has no effect", self._config.network)
+            log.warning(
+                "%s: the server does not name accounts, so `admins` has no effect until it does", self._config.network
+            )
 
     def _end_negotiation(self) -> None:
         if self._check_login():

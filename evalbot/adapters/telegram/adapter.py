@@ -13,8 +13,9 @@ from telegram.error import TelegramError
 from evalbot.adapters.telegram.answers import InlineQueries, Responder
 from evalbot.adapters.telegram.api import POLL_SECONDS, Transport, retry
 from evalbot.adapters.telegram.chats import Chats
-from evalbot.adapters.telegram.config import TelegramConfig
+from evalbot.adapters.telegram.network import TelegramNetwork
 from evalbot.adapters.telegram.outbox import Outbox
+from evalbot.adapters.telegram.rich_messages import flatten
 from evalbot.chat.bot import Bot
 from evalbot.service.tasks import Tasks, until_set
 
@@ -32,21 +33,22 @@ _UPDATE_TYPES = ("message", "edited_message", "inline_query")
 _CONFIRM_SECONDS = 3  # shutdown must not hang on a dead network
 
 
-async def serve(config: TelegramConfig, bot: Bot, stopping: asyncio.Event) -> None:
+async def serve(network: TelegramNetwork, bot: Bot, stopping: asyncio.Event) -> None:
     """Raises TokenRejected. Every other failure is retried."""
-    async with Transport(config) as transport:
-        await _Adapter(config, bot, transport.api()).run(stopping)
+    async with Transport(network.config) as transport:
+        await _Adapter(network, bot, transport.api()).run(stopping)
 
 
 class _Adapter:
-    def __init__(self, config: TelegramConfig, bot: Bot, api: telegram.Bot) -> None:
+    def __init__(self, network: TelegramNetwork, bot: Bot, api: telegram.Bot) -> None:
+        self._network = network
         self._bot = bot
         self._api = api
         self._tasks = Tasks()
-        self._poller = _Poller(api)
-        self._chats = Chats(config, bot, self._tasks)
-        self._responder = Responder(config, bot, self._chats, Outbox(api, self._chats.migrate), self._tasks)
-        self._inline = InlineQueries(bot, self._tasks)
+        self._poller = _Poller(api, network)
+        self._chats = Chats(network, bot, self._tasks)
+        self._responder = Responder(network, bot, self._chats, Outbox(api, self._chats.migrate), self._tasks)
+        self._inline = InlineQueries(network, bot, self._tasks)
 
     async def run(self, stopping: asyncio.Event) -> None:
         try:
@@ -55,6 +57,7 @@ class _Adapter:
             await self._chats.until_idle()
             await self._tasks.wait(_LAST_DELIVERY_SECONDS)
         finally:
+            self._network.connected = False
             self._tasks.cancel()
             await self._tasks.wait()
 
@@ -64,6 +67,7 @@ class _Adapter:
         # Pending updates are kept, since they may announce a migration or have been sent during a restart.
         await retry("remove the webhook", api.delete_webhook, permanent=())
         await self._chats.find_migrations(api)
+        self._network.connected = True
         log.info("connected as @%s", api.username)
         if not api.bot.can_read_all_group_messages:
             log.warning(_PRIVACY_WARNING, api.username)
@@ -89,22 +93,34 @@ class _Adapter:
 class _Poller:
     """Replaces the library's Updater, which stops silently after a 401 and stalls on an update that it cannot parse."""
 
-    def __init__(self, api: telegram.Bot) -> None:
+    def __init__(self, api: telegram.Bot, network: TelegramNetwork) -> None:
         self._api = api
+        self._network = network
         self._offset: int | None = None  # sending this confirms all earlier updates
         # The method that the library recommends fails the whole batch if one update cannot be parsed.
         warnings.filterwarnings("ignore", "Please use 'Bot.getUpdates'")
 
     async def run(self, receive: Callable[[telegram.Update], None]) -> NoReturn:
         while True:
-            batch = await retry("fetch updates", lambda: self._fetch(POLL_SECONDS), permanent=())
+            batch = await retry("fetch updates", self._poll, permanent=())
             # An empty batch clears the offset: after a quiet week, ids start again from a random number.
             self._offset = batch[-1]["update_id"] + 1 if batch else None
             for update in batch:
                 try:
+                    flatten(update.get("message") or update.get("edited_message") or {})
                     receive(telegram.Update.de_json(update, self._api))
                 except Exception:
                     log.exception("skipped update %s, which could not be read", update["update_id"])
+
+    async def _poll(self) -> list[dict[str, Any]]:
+        try:
+            # After a failure it does not wait, so that the recovery is known at once.
+            batch = await self._fetch(POLL_SECONDS if self._network.connected else 0)
+        except Exception:
+            self._network.connected = False
+            raise
+        self._network.connected = True
+        return batch
 
     async def confirm(self) -> None:
         """Make sure that the next start is not given the last batch again."""

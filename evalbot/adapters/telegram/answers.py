@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import telegram
 from telegram import InlineQuery, InlineQueryResultArticle, InputTextMessageContent
@@ -11,9 +13,10 @@ from telegram.error import TelegramError
 
 from evalbot.adapters.telegram import incoming
 from evalbot.adapters.telegram.chats import Chats
-from evalbot.adapters.telegram.config import TelegramConfig
+from evalbot.adapters.telegram.network import TelegramNetwork
 from evalbot.adapters.telegram.outbox import NO_PREVIEW, STALE_SECONDS, Answer, Outbox, as_code
 from evalbot.chat.bot import Bot
+from evalbot.chat.limits import BACKLOG
 from evalbot.chat.messages import Message, utf16_length
 from evalbot.service.rates import Recent
 from evalbot.service.tasks import Tasks
@@ -21,12 +24,14 @@ from evalbot.text import visible
 
 log = logging.getLogger(__name__)
 
+_OWED_PER_CHAT = 40  # Telegram lets 20 a minute into a group, so any more would go stale
+_OWED_IN_ALL = 2000  # a minute of Telegram's overall rate
 _MAX_EXCHANGES = 10_000  # requests whose answers can still be edited: a few megabytes
 # A reaction can arrive as an edit. On a message from before a restart, that must not bring a second answer.
 _LATE_EDIT_SECONDS = 15 * 60
 
 # Each keystroke sends a query, so a rate limit would refuse the finished one. Instead, a user runs one at a time.
-_INLINE_PLATFORM = replace(incoming.PLATFORM, images=False, rate_limited=False)
+_INLINE_PLATFORM = replace(incoming.PLATFORM, files=False, rate_limited=False)
 _TITLE_LENGTH = 100  # clients show one line
 
 
@@ -42,18 +47,19 @@ class _Exchange:
 class Responder:
     """Answers a message, and updates or deletes the answer when the message is edited."""
 
-    def __init__(self, config: TelegramConfig, bot: Bot, chats: Chats, outbox: Outbox, tasks: Tasks) -> None:
-        self._admins = config.admins
+    def __init__(self, network: TelegramNetwork, bot: Bot, chats: Chats, outbox: Outbox, tasks: Tasks) -> None:
+        self._network = network
         self._bot = bot
         self._chats = chats
         self._outbox = outbox
         self._tasks = tasks
         self._exchanges: Recent[tuple[int, int], _Exchange | None] = Recent(_MAX_EXCHANGES)
+        self._unanswered: Counter[int] = Counter()  # by chat: requests that are being run, or whose replies wait
         self._skipping = False
 
     def receive(self, message: telegram.Message, *, edited: bool) -> None:
-        request = incoming.read(message, self._admins, edited=edited)
-        if request and not request.candidate and not self._bot.wants(request.text, request.platform):
+        request = incoming.read(message, self._network, edited=edited)
+        if request and not request.candidate and not self._bot.wants(request.text, request.platform, request.addressed):
             request = None
         key = (message.chat_id, message.message_id)
         exchange = self._exchanges.get(key, None)
@@ -62,15 +68,28 @@ class Responder:
             return
         if not self._can_answer_in_time(message):
             return
+        if request and (
+            self._unanswered[message.chat_id] >= _OWED_PER_CHAT or self._unanswered.total() >= _OWED_IN_ALL
+        ):
+            request = replace(request, refusal=BACKLOG)
         if exchange is None:
             # Plain chains of replies have a thread id too, which sendMessage refuses.
             topic = message.message_thread_id if message.is_topic_message else None
-            exchange = _Exchange(Answer(message.chat_id, topic, message.message_id))
+            if direct := message.direct_messages_topic:
+                answer = Answer(message.chat_id, None, message.message_id, direct_topic=direct.topic_id)
+            else:
+                answer = Answer(message.chat_id, topic, message.message_id)
+            exchange = _Exchange(answer)
             self._exchanges.put(key, exchange)
         version = hash((request.text, request.candidate)) if request else None
         if version != exchange.version:
             exchange.version = version
-            self._tasks.start(self._answer(exchange, request, version))
+            owed = Counter({message.chat_id: not (request and request.refusal)})
+            self._unanswered += owed
+            self._tasks.start(self._answer(exchange, request, version)).add_done_callback(partial(self._settle, owed))
+
+    def _settle(self, owed: Counter[int], _task: object) -> None:
+        self._unanswered -= owed
 
     def _can_answer_in_time(self, message: telegram.Message) -> bool:
         """Checked first, so that a /let never runs without a reply. Logs only the first of a series of skips."""
@@ -97,7 +116,8 @@ class Responder:
 class InlineQueries:
     """`@bot 2**100`, typed in any chat, offers a message with the code and its answer."""
 
-    def __init__(self, bot: Bot, tasks: Tasks) -> None:
+    def __init__(self, network: TelegramNetwork, bot: Bot, tasks: Tasks) -> None:
+        self._network = network
         self._bot = bot
         self._tasks = tasks
         self._latest: dict[int, asyncio.Task[None]] = {}  # by user
@@ -122,7 +142,7 @@ class InlineQueries:
 
     async def _results(self, query: InlineQuery) -> list[InlineQueryResultArticle]:
         code = query.query.strip().removeprefix("> ")
-        if not code:
+        if not code or query.from_user.id in self._network.config.ignore:
             return []
         message = Message(
             platform=_INLINE_PLATFORM,
@@ -131,7 +151,10 @@ class InlineQueries:
             user=f"telegram-inline:{query.from_user.id}",
             name=query.from_user.full_name,
             page_size=incoming.GROUP_PAGE_SIZE,
+            page_lines=incoming.GROUP_PAGE_LINES,
             private=True,
+            network=self._network,
+            identities=self._network.identify(query.from_user),
         )
         if not (reply := await self._bot.handle(message)):
             return []

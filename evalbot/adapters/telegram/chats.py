@@ -9,7 +9,7 @@ from telegram.constants import ChatAction
 from telegram.error import BadRequest, ChatMigrated, Forbidden
 
 from evalbot.adapters.telegram.api import retry
-from evalbot.adapters.telegram.config import TelegramConfig
+from evalbot.adapters.telegram.network import TelegramNetwork
 from evalbot.chat.bot import Bot
 from evalbot.chat.messages import Message, Reply, ScopeKey
 from evalbot.service.tasks import Tasks
@@ -24,16 +24,16 @@ def scope_of(chat_id: int) -> ScopeKey:
 
 
 class Chats:
-    def __init__(self, config: TelegramConfig, bot: Bot, tasks: Tasks) -> None:
+    def __init__(self, network: TelegramNetwork, bot: Bot, tasks: Tasks) -> None:
         self._bot = bot
         self._tasks = tasks
-        self._allowed = None if config.chats is None else {*config.chats, *config.admins}
+        self._network = network
         self._running: dict[asyncio.Event, int] = {}  # each request's end -> its chat
         self._migrating: dict[int, asyncio.Task[None]] = {}  # by new id, while the definitions are being moved
         self._log_ignored_once = lru_cache(1024)(partial(log.info, "ignoring chat %d, which is not in telegram.chats"))
 
     def serves(self, chat_id: int) -> bool:
-        if self._allowed is None or chat_id in self._allowed:
+        if self._network.serves(str(chat_id)) or chat_id in self._network.config.admins:
             return True
         self._log_ignored_once(chat_id)
         return False
@@ -56,11 +56,12 @@ class Chats:
 
     def migrate(self, old: int, new: int) -> None:
         """Move a group's definitions. Safe to repeat, as Telegram announces a migration several times."""
+        network = self._network
         if not self.serves(old) and not self.serves(new):
             return
-        if self._allowed is not None and new not in self._allowed:
-            log.warning("group %d is now supergroup %d, and is still served. Update telegram.chats", old, new)
-            self._allowed.add(new)
+        if new not in network.former_ids and old in network.listed() and new not in network.listed():
+            log.warning("group %d is now supergroup %d, and is still served. Update telegram.chats or groups", old, new)
+        network.former_ids[new] = old
         if new not in self._migrating:
             self._migrating[new] = self._tasks.start(self._move(old, new))
 
@@ -68,12 +69,13 @@ class Chats:
         try:
             await self.until_idle(old)  # a /let may still be running there
             await self._bot.move(scope_of(old), scope_of(new))
+            await self._network.overrides.move(scope_of(old), scope_of(new))
         finally:
             del self._migrating[new]
 
     async def find_migrations(self, api: telegram.Bot) -> None:
         """Learn which listed groups have a new id. Telegram remembers, so the bot need not store them."""
-        for chat_id in [chat_id for chat_id in self._allowed or () if _SUPERGROUPS_BELOW < chat_id < 0]:
+        for chat_id in [chat_id for chat_id in self._network.listed() if _SUPERGROUPS_BELOW < chat_id < 0]:
             try:
                 # Calls that only read may succeed on the old id. This is the least visible one that writes.
                 await retry("check a listed group", partial(api.send_chat_action, chat_id, ChatAction.TYPING))

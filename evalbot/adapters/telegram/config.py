@@ -5,7 +5,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from evalbot.chat.network import ChannelSettings
 from evalbot.service.secret import Secret
+
+
+class Group(ChannelSettings, frozen=True, kw_only=True):
+    id: int
 
 
 class TelegramConfig(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
@@ -13,6 +18,8 @@ class TelegramConfig(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw
     api_url: str = "https://api.telegram.org"  # or a Bot API server of your own
     admins: tuple[int, ...] = ()  # moderators of every chat, by user id, since a username can pass to someone else
     chats: tuple[int, ...] | None = None  # the ids of the only groups and users to serve; None serves all
+    groups: tuple[Group, ...] = ()  # those that have settings of their own
+    ignore: tuple[int, ...] = ()  # the ids of users who get no answer
 
     def __post_init__(self) -> None:
         # The token becomes part of a URL. Neither message repeats the value, which may hold a secret.

@@ -5,7 +5,7 @@ Clients turn `3**2 + 4**2` into `32 + 42` and an entity that says which part is 
 
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import telegram
@@ -14,20 +14,24 @@ from telegram.constants import ChatMemberStatus, ChatType, MessageLimit
 from telegram.error import TelegramError
 
 from evalbot.adapters.telegram.chats import scope_of
+from evalbot.adapters.telegram.network import TelegramNetwork
 from evalbot.chat.messages import Message, Platform, utf16_length
 
 log = logging.getLogger(__name__)
 
-PLATFORM = Platform(prefixes="/@", measure=utf16_length, multiline=True, images=True)
-GROUP_PAGE_SIZE = 1500  # about one screen of a phone, so that one answer does not flood a group
+PLATFORM = Platform(prefixes="/@", measure=utf16_length, multiline=True, files=True)
+# About one screen of a phone, so that one answer does not flood a group.
+GROUP_PAGE_SIZE, GROUP_PAGE_LINES = 1500, 15
 
 _COMMAND = re.compile(r"/(?P<name>\w+)(?:@(?P<bot>\w+))?", re.ASCII)
+
+_MENTION = re.compile(r"@(\w+)[:,]?(?=\s)", re.ASCII)
 
 _STYLES = {"bold": "**", "italic": "__", "underline": "__", "strikethrough": "~~", "spoiler": "||"}
 _QUOTES = ("blockquote", "expandable_blockquote")
 
 
-def read(message: telegram.Message, admins: Collection[int], *, edited: bool) -> Message | None:
+def read(message: telegram.Message, network: TelegramNetwork, *, edited: bool) -> Message | None:
     """None if it is certainly not for this bot."""
     # Posts made as a chat come from a few placeholder users, some of them marked as bots.
     sender = message.sender_chat or message.from_user
@@ -35,33 +39,54 @@ def read(message: telegram.Message, admins: Collection[int], *, edited: bool) ->
         return None
     if message.forward_origin or message.is_automatic_forward or message.via_bot:  # not the sender's own words
         return None
-    private = message.chat.type == ChatType.PRIVATE
+    if sender.id in network.config.ignore:
+        return None
+    # Each topic of a channel's direct messages is one user's private conversation with the channel.
+    topic = message.direct_messages_topic
+    addressed = message.chat.type == ChatType.PRIVATE
+    private = addressed or topic is not None
+    settings = network.settings(message.chat_id)
+    platform, username = PLATFORM.within(settings), message.get_bot().username.lower()
     quote = next((entity for entity in message.entities if entity.type in _QUOTES and entity.offset == 0), None)
-    if quote and quote.length < utf16_length(message.text.rstrip()):  # a quotation and a remark on it
+    if quote and (
+        platform.code_prefix != ">" or quote.length < utf16_length(message.text.rstrip())
+    ):  # or a remark follows
         return None
     text = as_typed(message.text, message.entities)
     if not quote and (command := _COMMAND.match(text)):
-        if command["bot"] and command["bot"].lower() != message.get_bot().username.lower():
+        if command["bot"] and command["bot"].lower() != username:
             return None
         # Clients send /start when a chat with the bot is opened.
         greeting = command["name"] == "start" and (private or command["bot"])
         text = "/help" if greeting else _without_address(text)
+        if command["bot"]:  # as the menu sends it, whatever the group's own prefixes are
+            text = platform.prefixes[0] + text[1:]
+    elif not quote and (mention := _MENTION.match(text)) and mention[1].lower() == username:
+        text, addressed = text[mention.end() :].lstrip(" "), True
 
     async def is_moderator() -> bool:
         # An anonymous admin posts as the group itself, and a private chat has its user's id.
-        if sender.id in admins or sender.id == message.chat_id:
+        if sender.id == message.chat_id or topic:
             return True
         return not message.sender_chat and await _is_group_admin(message.chat, sender.id)
 
     return Message(
-        platform=PLATFORM,
+        platform=platform,
         text=text,
-        scope=scope_of(message.chat_id),
+        scope=scope_of(message.chat_id) + ((str(topic.topic_id),) if topic else ()),
         user=f"telegram:{sender.id}",
         name=sender.username or sender.full_name or getattr(sender, "title", None) or str(sender.id),
         page_size=MessageLimit.MAX_TEXT_LENGTH if private else GROUP_PAGE_SIZE,
+        page_lines=None if private else GROUP_PAGE_LINES,
         private=private,
         is_moderator=is_moderator,
+        is_admin=sender.id in network.config.admins,
+        has_account=message.sender_chat is None,
+        network=network,
+        settings=settings,
+        identities=network.identify(sender),
+        addressed=addressed,
+        replied_sender=str(answered.id) if (answered := _replied_sender(message)) else None,
         candidate=quote is not None,
         replied_to=_replied_code(message),
         id=message.message_id,
@@ -72,6 +97,12 @@ def read(message: telegram.Message, admins: Collection[int], *, edited: bool) ->
 def _without_address(text: str) -> str:
     command = _COMMAND.match(text)
     return f"/{command['name']}{text[command.end() :]}" if command else text
+
+
+def _replied_sender(message: telegram.Message) -> telegram.User | telegram.Chat | None:
+    original = message.reply_to_message
+    # In a forum, every message that answers no other is a reply to the one that opened its topic.
+    return original.sender_chat or original.from_user if original and not original.forum_topic_created else None
 
 
 def _replied_code(message: telegram.Message) -> str | None:

@@ -20,8 +20,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 STALE_SECONDS = 120  # an older reply is dropped; flood control usually asks for less than a minute
-_WAITING_PER_CHAT = 40  # Telegram lets 20 a minute into a group, so any more would go stale
-_WAITING_IN_ALL = 2000  # a minute of Telegram's overall rate; bounds memory
+_CHANGE_SECONDS = 3600  # but one that reports a lasting change is tried for this long
+# These bound memory. They leave room for the replies that are owed, and for telling others that there is no more.
+_WAITING_PER_CHAT = 60
+_WAITING_IN_ALL = 3000
 
 NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
 
@@ -39,8 +41,9 @@ class Answer:
     chat_id: int
     topic: int | None
     question_id: int | None
+    direct_topic: int | None = None  # in a channel's direct messages
     text_id: int | None = None
-    figure_ids: list[int] = field(default_factory=list)
+    attachment_ids: list[int] = field(default_factory=list)
 
 
 class Outbox:
@@ -55,8 +58,8 @@ class Outbox:
 
     async def show(self, answer: Answer, reply: Reply | None) -> None:
         """Make the chat show this reply, or none, in place of any earlier one. A failure is logged."""
-        chat_id, deadline = answer.chat_id, time.monotonic() + STALE_SECONDS
-        async with self._queues.slot(chat_id):
+        deadline = time.monotonic() + (_CHANGE_SECONDS if reply and reply.changed else STALE_SECONDS)
+        async with self._queues.slot(answer.chat_id):
             await self._deliver(answer, reply, deadline)
 
     async def _deliver(self, answer: Answer, reply: Reply | None, deadline: float) -> None:
@@ -82,12 +85,15 @@ class _Delivery:
 
     async def replace(self, reply: Reply | None) -> None:
         answer = self.answer
-        while answer.figure_ids:
-            await self._delete(answer.figure_ids.pop())
+        while answer.attachment_ids:
+            await self._delete(answer.attachment_ids.pop())
         if reply is not None:
             await self._write(reply.text, as_code(reply.code))
             for image in reply.images:
-                answer.figure_ids.append(await self._send_figure(image))
+                answer.attachment_ids.append(await self._send_figure(image))
+            for name, content in reply.files:
+                document = {"document": content, "filename": name, "disable_content_type_detection": True}
+                answer.attachment_ids.append(await self._send(self.api.send_document, **document))
         elif answer.text_id is not None:
             await self._delete(answer.text_id)
             answer.text_id = None
@@ -120,7 +126,8 @@ class _Delivery:
     async def _send(self, method: Callable[..., Awaitable[telegram.Message]], **content: Any) -> int:
         question = self.answer.question_id
         quoting = None if question is None else ReplyParameters(question, allow_sending_without_reply=True)
-        sent = await self._call(method, message_thread_id=self.answer.topic, reply_parameters=quoting, **content)
+        topic = {"message_thread_id": self.answer.topic, "direct_messages_topic_id": self.answer.direct_topic}
+        sent = await self._call(method, reply_parameters=quoting, **topic, **content)
         return sent.message_id
 
     async def _delete(self, message_id: int) -> None:

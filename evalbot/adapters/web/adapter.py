@@ -8,7 +8,6 @@ from pathlib import Path
 
 import yaml
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from evalbot import AsyncSandbox, SandboxError
@@ -16,6 +15,8 @@ from evalbot.adapters.web.access import AccessControl, Refusal
 from evalbot.adapters.web.api import Api
 from evalbot.adapters.web.config import WebConfig
 from evalbot.adapters.web.limits import ConnectionLimit
+from evalbot.service.listeners import health_route, is_our_fault
+from evalbot.service.metrics import ChatMonitor
 from evalbot.service.rates import Recent
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,11 @@ KEEPALIVE_SECONDS = 75
 BACKLOG = 1024
 
 
-async def serve(config: WebConfig, box: AsyncSandbox, stopping: asyncio.Event) -> None:
+async def serve(config: WebConfig, box: AsyncSandbox, chat: ChatMonitor | None, stopping: asyncio.Event) -> None:
     """Raises OSError if it cannot listen."""
     access = AccessControl(config)
     api = Api(config, box, access)
+    api.metrics.chat = chat
     runner = web.AppRunner(
         application(api, access),
         handler_cancellation=True,  # a dropped connection stops its evaluation
@@ -91,7 +93,7 @@ def application(api: Api, access: AccessControl) -> web.Application:
         response.headers.update(HEADERS)
 
     app = web.Application(middlewares=[admit])
-    app.add_routes(static_routes())
+    app.add_routes([*static_routes(), health_route(api.metrics.chat)])
     open_routes = set(app.router.routes())
     app.add_routes(api.routes())
     app.on_response_prepare.append(add_headers)
@@ -99,14 +101,13 @@ def application(api: Api, access: AccessControl) -> web.Application:
 
 
 def static_routes() -> list[web.RouteDef]:
-    """What needs no token: the page's files, the API's schema and the health check.
+    """What needs no token, as the health check does not: the page's files and the API's schema.
 
     The files are read once, here, so no request's path is ever used to open a file.
     """
     schema = json.dumps(yaml.safe_load((HERE / "openapi.yaml").read_bytes()), indent=1).encode()
     files = [file for file in (HERE / "static").iterdir() if file.suffix in CONTENT_TYPES]
     return [
-        web.get("/healthz", constant(b"ok\n", "text/plain")),
         web.get("/openapi.json", constant(schema, "application/json")),
         *(web.get(path_of(file), constant(file.read_bytes(), CONTENT_TYPES[file.suffix])) for file in files),
     ]
@@ -121,11 +122,6 @@ def constant(body: bytes, content_type: str) -> Handler:
         return web.Response(body=body, content_type=content_type, charset="utf-8")
 
     return handle
-
-
-def is_our_fault(record: logging.LogRecord) -> bool:
-    """Filters out aiohttp's reports of broken HTTP, which quote it: they could flood the log or leak a session id."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
 
 
 def announce(config: WebConfig, port: int) -> None:

@@ -138,8 +138,15 @@ class Client(Peer):
         """The bot's next message."""
         return self.expect("PRIVMSG", "NOTICE", nick=self.bot)
 
-    def ask(self, target, text):
-        """Say something, and return the text of the bot's next message. What it said to others before is skipped."""
+    def answer(self, name=None):
+        """The text of the bot's next message. In a channel, that must start with this client's nick, or `name`."""
+        target, text = self.reply().params
+        greeting = "" if target == self.nick else f"{name or self.nick}: "
+        assert text.startswith(greeting), text
+        return text.removeprefix(greeting)
+
+    def ask(self, target, text, name=None):
+        """Say something, and return the answer. What the bot said to others before is skipped."""
         self.sync()
         self.say(target, text)
-        return self.reply().params[-1]
+        return self.answer(name)

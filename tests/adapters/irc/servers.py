@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 from tests.adapters.irc.client import HOST, Client
-from tests.support import free_port, need, wait_until
+from tests.support import ROOT, free_port, need, wait_until
 
 
 class Server:
@@ -102,6 +102,72 @@ class Ngircd(Server):
             {self.extra}
         """)
         self.spawn("ngircd", "--nodaemon", "--config", config, ready=self.listening)
+
+
+class Hybrid(Server):
+    """OFTC's software. It allows one `WHOIS nick nick` a second, for all its clients together."""
+
+    UNPACKED = ROOT / ".servers/ircd-hybrid/usr"  # by tests.sh
+
+    def start(self):
+        need(str(self.UNPACKED / "sbin/ircd-hybrid"))
+        # A copy, since nobody may be unable to enter the checkout.
+        shutil.copy(self.UNPACKED / "sbin/ircd-hybrid", self.folder)
+        modules = shutil.copytree(self.UNPACKED / "lib/ircd-hybrid/modules", self.folder / "modules")
+        config = self.folder / "ircd.conf"
+        config.write_text(f"""
+            serverinfo {{ name = "irc.test"; sid = "0HY"; description = "test"; network_name = "test";
+                max_nick_length = 30; }};
+            class {{ name = "users"; ping_time = 90 seconds; number_per_ip_local = 100; number_per_ip_global = 100;
+                max_number = 100; sendq = 100 kbytes; }};
+            listen {{ host = "{HOST}"; port = {self.port}; }};
+            auth {{ user = "*@*"; class = "users"; flags = can_flood; }};
+            general {{ disable_auth = yes; throttle_time = 0; pace_wait_simple = 1 second; }};
+            modules {{ path = "{modules}"; path = "{modules}/autoload"; }};
+        """)
+        files = [f"-{kind}file {self.folder / kind}" for kind in ("kline", "dline", "xline", "resv", "log", "pid")]
+        self.spawn(
+            str(self.folder / "ircd-hybrid"),
+            "-foreground",
+            "-configfile",
+            config,
+            *" ".join(files).split(),
+            ready=self.listening,
+        )
+
+
+class Znc(Server):
+    """A bouncer that keeps `evalbot` in #test on another server."""
+
+    PASSWORD = "evalbot/test:bouncer-password"
+
+    def __init__(self, upstream):
+        super().__init__()
+        self.upstream = upstream
+
+    def start(self):
+        (self.folder / "configs").mkdir()
+        (self.folder / "configs/znc.conf").write_text(f"""
+            Version = 1.8.2
+            ConnectDelay = 1
+            ServerThrottle = 0
+            <Listener plain>
+                Host = {HOST}
+                Port = {self.port}
+                IPv6 = false
+            </Listener>
+            <User evalbot>
+                Pass = plain#{self.PASSWORD.partition(":")[2]}
+                Nick = evalbot
+                <Network test>
+                    FloodRate = 0
+                    Server = {HOST} {self.upstream.port}
+                    <Chan #test>
+                    </Chan>
+                </Network>
+            </User>
+        """)
+        self.spawn("znc", "--foreground", "--datadir", self.folder, ready=self.listening)
 
 
 def make_certificate(path, address=HOST):

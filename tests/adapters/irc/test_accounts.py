@@ -138,7 +138,7 @@ def test_a_message_to_operators_is_answered_to_operators(daemon, people):
     guest.sync()
     for target in "@#test", "+#test":
         alice.say(target, "> shared")
-        assert alice.reply().params == [target, "5"]
+        assert alice.reply().params == [target, "alice: 5"]
     assert not [line for line in guest.sync() if line.command == "PRIVMSG"]
 
 
@@ -147,7 +147,7 @@ def test_rfc1459_case_mapping(inspircd, daemon, people, enter):
     alice.join("#x{y}")
     enter(Daemon(inspircd.network(nick="b[t", channels=["#X[Y]"]))).wait_for("joined #x{y}")
     alice.say("#x{y}", "B{T: > 1")
-    assert alice.expect("PRIVMSG", nick="b[t").params == ["#x{y}", "1"]
+    assert alice.expect("PRIVMSG", nick="b[t").params == ["#x{y}", "alice: 1"]
 
 
 @pytest.mark.parametrize("without", ["ircv3_servertime", "ircv3_batch"])

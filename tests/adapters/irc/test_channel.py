@@ -34,6 +34,8 @@ def alice(ngircd, daemon, connect):
         ("@run 1 + 1", "2"),
         ("?eval 1 + 2", "3"),
         ("EvalBot: > 2 + 2", "4"),
+        ("evalbot: 1+1", "2"),
+        ("evalbot, @run 1+1", "2"),
         ("> 1/0", "ZeroDivisionError: division by zero"),
         ("> len(“a”)", "1"),
         ("> 1 « 4", "16"),
@@ -62,7 +64,8 @@ def test_answers(alice, text, answer):
         ("@doc len", "Return the number of items"),
         ("@timeit 1 + 1", "ns"),
         ("@check lambda n: n < 5", "5"),
-        ("@help", "@let"),
+        ("@help", "line break."),
+        ("evalbot: help", "@let"),
         ("> import matplotlib.pyplot as plt; plt.plot([1, 2]); None", "1 image"),
     ],
 )
@@ -86,7 +89,7 @@ def test_control_characters_are_shown_in_one_line(alice, code, shown):
     assert shown in answer
     assert answer.isprintable()
     alice.say("#test", "> 'next'")
-    assert alice.reply().params == ["#test", "'next'"]
+    assert alice.reply().params == ["#test", "alice: 'next'"]
     assert "#x" not in alice.whois("evalbot")["319"][-1].replace("@", "").split()
 
 
@@ -114,7 +117,18 @@ def test_a_long_reply_fits_as_relayed_and_more_gives_the_rest(ngircd, daemon, co
 
 
 def test_chatter_notices_and_ctcp_get_silence(alice):
-    chatter = ["hello", "> I agree with that", "> this is fine", ">_<", ">.>", ">>", ">", "@nosuch 1", "bob: > 1"]
+    chatter = [
+        "hello",
+        "> I agree with that",
+        "> this is fine",
+        ">_<",
+        ">.>",
+        ">>",
+        ">",
+        "evalbot: thanks a lot",
+        "@nosuch 1",
+        "bob: > 1",
+    ]
     assert_unanswered(
         alice,
         "#test",
@@ -156,7 +170,7 @@ def test_an_endless_loop_holds_up_nobody_else(ngircd, alice, connect):
     alice.say("#test", "> sum(range(10**12))")
     alice.sync()
     assert bob.ask("#test", "> 1+1") == "2"
-    assert "time limit" in bob.reply().params[-1]
+    assert "time limit" in bob.answer("alice")
 
 
 def test_each_channel_has_its_own_definitions(ngircd, daemon, connect):
@@ -189,12 +203,21 @@ def test_commands_on_definitions(ngircd, alice, connect):
     assert alice.ask("#test", "> twice()") == "40"
 
 
-@pytest.mark.parametrize("prefix", ["<carol> ", "<\x0304c\u200barol\x0f> ", "[discord] <Carol Smith> "])
-def test_a_bridge_speaks_for_others(ngircd, daemon, connect, prefix):
+@pytest.mark.parametrize(
+    ("prefix", "name"),
+    [
+        ("<carol> ", "carol"),
+        ("<\x0304c\u200barol\x0f> ", "carol"),
+        ("[discord] <Carol Smith> ", "Carol Smith"),
+        ("<!op carol> ", "→ !op carol"),
+        ("<relay, carol> ", "→ relay, carol"),
+    ],
+)
+def test_a_bridge_speaks_for_others(ngircd, daemon, connect, prefix, name):
     relay = connect(ngircd, "relay", "#test")
-    assert relay.ask("#test", f"{prefix}> 1+1") == "2"
-    assert relay.ask("#test", f"{prefix}@let bridged = 1").startswith("Defined")
-    assert "carol" in relay.ask("#test", f"{prefix}@src bridged").lower()
+    assert relay.ask("#test", f"{prefix}> 1+1", name) == "2"
+    assert relay.ask("#test", f"{prefix}@let bridged = 1", name).startswith("Defined")
+    assert "carol" in relay.ask("#test", f"{prefix}@src bridged", name).lower()
 
 
 def test_only_what_a_configured_bridge_relays_is_answered(ngircd, alice, connect):
@@ -210,8 +233,8 @@ def test_the_rate_is_counted_against_the_person(ngircd, connect, enter):
     network = ngircd.network(nick="strict", channels=["#rate"], bridges=["relay"])
     enter(Daemon(network, chat={"requests_per_minute": 2})).wait_for("joined")
     relay = connect(ngircd, "relay", "#rate", bot="strict")
-    assert [relay.ask("#rate", "<carol> > 1") == "1" for _ in range(3)] == [True, True, False]
-    assert relay.ask("#rate", "<dave> > 1") == "1"
+    assert [relay.ask("#rate", "<carol> > 1", "carol") == "1" for _ in range(3)] == [True, True, False]
+    assert relay.ask("#rate", "<dave> > 1", "dave") == "1"
     eve = connect(ngircd, "eve", "#rate", bot="strict")
     assert [eve.ask("#rate", "> 1") for _ in range(2)] == ["1", "1"]
     eve.rename("fresh")
@@ -253,8 +276,8 @@ def test_operators_moderate_their_own_channel_while_they_are_operators(ngircd, c
 
     relay = connect(ngircd, "relay", "#mod", **bot)
     mode("+o relay")
-    relay.ask("#mod", "<founder> @reset")
-    assert relay.ask("#mod", "<founder> > moderated") == "1"
+    relay.ask("#mod", "<founder> @reset", "→ founder")
+    assert relay.ask("#mod", "<founder> > moderated", "→ founder") == "1"
 
 
 def is_refused_from_outside(outsider, member):

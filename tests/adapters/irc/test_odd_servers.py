@@ -44,7 +44,7 @@ def test_malformed_lines_are_survived(start):
         prefix = chance.choice(["", "@ ", "@a=\\;;= ", ":srv ", f"{ALICE} ", ":! "]) + chance.choice(commands.split())
         server.send(b" ".join([prefix.encode(), *chance.choices(words, k=chance.randrange(6))]))
     server.send("", " ", ":", "PING", "PING :a\rQUIT", f"{ALICE} PRIVMSG @#test :> 1+1")
-    assert [line.raw for line in server.until("PRIVMSG")] == [b"PRIVMSG @#test :2"]
+    assert [line.raw for line in server.until("PRIVMSG")] == [b"PRIVMSG @#test :alice: 2"]
     assert daemon.log.count("connecting") == 1
 
 
@@ -55,13 +55,14 @@ def test_only_people_in_served_channels_are_answered(start):
     server.send(
         f"{BOT} PRIVMSG #test :> 'its own line, echoed by a bouncer'",
         ":srv PRIVMSG #test :> 'a server'",
+        ":*status!znc@znc.in PRIVMSG evalbot :> 'a bouncer'",
         f"{BOT} JOIN #forced",
         f"{ALICE} PRIVMSG #forced :> 'a channel that it was forced into'",
         f"{ALICE} PRIVMSG $* :> 'a broadcast'",
         f"@batch=1 {ALICE} PRIVMSG evalbot :> 'played back by a bouncer'",
         f"{ALICE} PRIVMSG #test :{slow}",
     )
-    assert server.read().raw == b"PRIVMSG #test :'last'"
+    assert server.read().raw == b"PRIVMSG #test :alice: 'last'"
 
 
 def test_no_private_definitions_where_whois_does_not_tell_clients_apart(start):
@@ -76,6 +77,43 @@ def test_no_private_definitions_where_whois_does_not_tell_clients_apart(start):
 
     assert not ask("@let x = 1").startswith("Defined")
     assert ask("> 1+1") == "2"
+
+
+def test_a_capability_that_comes_late_is_requested(start):
+    daemon, server = start(admins=["boss"])
+    let_in(server)
+    server.send(":znc CAP evalbot NEW :away-notify sasl=PLAIN account-tag")
+    assert server.read().raw == b"CAP REQ :account-tag"
+    server.send(":znc CAP evalbot ACK :account-tag", f"@account=boss {ALICE} PRIVMSG #test :@status")
+    assert server.read().params[-1].startswith("alice: Up for")
+    assert "ACK for account-tag" in daemon.log
+
+
+WHO, END = ":srv 311 evalbot alice alice host * :Alice", ":srv 318 evalbot alice :end"
+SIGNED_ON = ":srv 317 evalbot alice 1 1000 :seconds idle, signon time"
+
+
+@pytest.mark.parametrize("ending", [[], [END]], ids=["hybrid", "solanum"])
+def test_definitions_outlast_a_server_that_refuses_whois_for_a_remote_user(start, ending):
+    _, server = start()
+    let_in(server)
+
+    def ask(text, refusals):
+        server.send(f"{ALICE} PRIVMSG evalbot :{text}")
+        while (line := server.read()).command == "WHOIS":
+            if len(line.params) == 1:
+                server.send(WHO, END)
+            elif (refusals := refusals - 1) >= 0:
+                server.send(":srv 263 evalbot WHOIS :try again", *ending)
+            else:
+                server.send(WHO, SIGNED_ON, END)
+        return line.params[-1]
+
+    assert ask("@let x = 7", 0).startswith("Defined")
+    assert ask("> x", 2) == "7"
+    if ending:  # once is enough, as it takes QUERY_SECONDS
+        assert "have not run that" in ask("@let x = 8", 1000)
+        assert ask("> x", 0) == "7"
 
 
 def test_changing_nicks_piles_up_no_queries(start):
@@ -94,14 +132,16 @@ def test_a_client_may_put_the_bots_nick_in_bold(start):
     _, server = start()
     let_in(server)
     server.send(f"{ALICE} PRIVMSG #test :\x02evalbot\x02: > 1+1")
-    assert server.read().raw == b"PRIVMSG #test :2"
+    assert server.read().raw == b"PRIVMSG #test :alice: 2"
 
 
 def test_pong_overtakes_paced_replies_and_sigterm_does_not_wait_for_them(start):
     daemon, server = start(send_interval=60, stale_after=3600)
     let_in(server)
     server.send(*(f"{ALICE} PRIVMSG #test :> {number}" for number in range(5)))
-    assert [server.read().params[-1] for _ in range(3)] == ["0", "1", "2"], "with the JOIN, a burst of four"
+    assert [server.read().params[-1] for _ in range(3)] == ["alice: 0", "alice: 1", "alice: 2"], (
+        "with the JOIN, a burst of four"
+    )
     server.send(":bob!bob@host PRIVMSG #test :> sum(range(10**7))", "PING :are you there")
     assert server.read().raw == b"PONG :are you there"
     daemon.process.terminate()

@@ -32,13 +32,15 @@ async def test_channels_take_turns_and_so_do_their_users():
     assert sent == ["#a flood 1", "#b bob 1", "#a alice 1", "#b bob 2", "#a flood 2", "#a flood 3"]
 
 
-async def test_stale_replies_are_dropped_and_commands_are_not():
+async def test_there_is_room_only_for_what_can_be_sent_in_time_and_nothing_is_dropped():
     sent = []
-    outbox = spent_outbox(sent.append, send_interval=0.3, stale_after=0.01)
-    outbox.reply("#a", "alice", lambda: "stale")
-    outbox.command("JOIN #b")
+    outbox = spent_outbox(sent.append, send_interval=0.2, stale_after=0.5)
+    assert 2 < outbox.room() < 3.5
+    for _ in range(4):
+        outbox.reply("#a", "alice", lambda: "late")
+    assert outbox.room() < 0
     await outbox.empty.wait()
-    assert sent == ["JOIN #b"]
+    assert sent == ["late"] * 4
 
 
 async def test_a_command_waits_once_and_only_while_it_is_wanted():

@@ -75,6 +75,7 @@ class StandIn:
         self._answers = defaultdict(list)  # the ids of the bot's messages, by the id that they reply to
         self._faults = defaultdict(deque)
         self._topics = set()
+        self._direct_chats = set()
         self._migrated = {}
         self._changed = threading.Condition()
         self._server = None
@@ -105,6 +106,8 @@ class StandIn:
         message |= {"chat": chat or private_chat(sender["id"]), **fields}
         if fields.get("is_topic_message"):
             self._topics.add(fields["message_thread_id"])
+        if message["chat"].get("is_direct_messages"):
+            self._direct_chats.add(message["chat"]["id"])
         self.push(message={name: value for name, value in message.items() if value is not None})
         return message
 
@@ -227,11 +230,15 @@ class StandIn:
 
     def _sendMessage(self, call):
         _check_text(call["text"], call.get("entities", []))
-        return self._post(call)
+        return self._post(call | {"text": call["text"].replace("\t", " ")})
 
     def _post(self, call):
         if "message_thread_id" in call and call["message_thread_id"] not in self._topics:
             raise ApiError(400, "Bad Request: message thread not found")
+        if call["chat_id"] in self._direct_chats and "direct_messages_topic_id" not in call:
+            raise ApiError(400, "Bad Request: channel direct messages topic must be specified")
+        if call.get("document") == b"":
+            raise ApiError(400, "Bad Request: file must be non-empty")
         number = next(self._message_ids)
         self.shown[number] = {**call, "message_id": number}
         self._answers[call.get("reply_parameters", {}).get("message_id")].append(number)
@@ -243,7 +250,7 @@ class StandIn:
             raise ApiError(400, "Bad Request: message to edit not found")
         if old["text"] == call["text"]:
             raise ApiError(400, "Bad Request: message is not modified")
-        old |= {"text": call["text"], "entities": call.get("entities", [])}
+        old |= {"text": call["text"].replace("\t", " "), "entities": call.get("entities", [])}
         return _message(call, call["message_id"])
 
     def _deleteMessage(self, call):
@@ -331,7 +338,7 @@ class _Handler(BaseHTTPRequestHandler):
             for part in email.message_from_bytes(head + body).get_payload():
                 name, content = part.get_param("name", header="Content-Disposition"), part.get_payload(decode=True)
                 if part.get_filename():
-                    files[name] = content
+                    files |= {name: content, "filename": part.get_filename()}
                 else:
                     fields.append((name, content.decode()))
         else:

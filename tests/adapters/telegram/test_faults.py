@@ -34,9 +34,9 @@ def test_a_long_429_drops_the_reply_and_bounds_what_waits(standin, start):
     standin.fail("sendMessage", too_many_requests(3600))
     standin.say("> 0", supergroup(1))
     daemon.wait_for("dropped a reply")
-    for number in range(50):
-        standin.say(f"> {number}", supergroup(1))
-        assert standin.ask("> 1") == "1"  # the same user, so the one before has been evaluated
+    for number in range(70):
+        standin.say(f"> {number}", supergroup(1), user(2 + number))
+        assert standin.ask("> 1", sender=user(2 + number)) == "1"  # the same user, so the one before has been evaluated
     assert "too many replies are waiting" in daemon.log
     assert daemon.stop() == 0
     assert sum(call["chat_id"] == supergroup(1)["id"] for call in standin.calls_of("sendMessage")) == 1

@@ -51,7 +51,7 @@ def test_a_guessed_repair_is_shown(telegram, chat):
         "/start",
         "/unknown 1",
         "hello",
-        "@ThisBot hello",
+        "@ThisBot hello there",
         "> I agree with that",
         ">_<",
         ">",
@@ -236,3 +236,56 @@ def test_a_guest_cannot_find_the_token(standin, start):
     answer = standin.ask(code)
     assert "environ(" in answer
     assert SECRET not in answer
+
+
+def test_a_group_gets_15_lines_at_most_and_tabs_keep_their_columns(telegram, chat):
+    assert telegram.ask(r'> print("a\tb\n" * 700)', chat) == "\n".join(["a       b"] * 15) + " … (/more)"
+    assert telegram.ask("/help", chat).count("\n") < 15
+
+
+def test_a_private_message_or_a_mention_needs_no_prefix(telegram, chat):
+    assert telegram.ask("1+1") == telegram.ask("@thisbot 1+1", chat) == "2"
+    assert "/let" in telegram.ask("help")
+
+
+def test_prose_round_a_code_block_is_left_out(telegram, chat):
+    text = "/eval why is\nx = 2\nx**3\nnot 6?"
+    block = {"type": "pre", "offset": text.index("x ="), "length": len("x = 2\nx**3")}
+    assert telegram.ask(text, chat, entities=[block]) == "8"
+
+
+def paragraph(*parts):
+    return {"type": "paragraph", "text": list(parts)}
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [paragraph("> len('🙂') * 3", {"type": "bold", "text": "2 + 4"}, "2")],
+        [paragraph({"type": "bot_command", "text": "/eval"}, " see"), {"type": "pre", "text": "x = 5\nx**2"}],
+        [{"type": "blockquote", "blocks": [paragraph("x = 5"), paragraph("x * x")]}],
+        [paragraph("/eval x = 25"), {"type": "heading", "size": 1, "text": "a comment"}, paragraph("x")],
+    ],
+)
+def test_a_rich_message_is_read(telegram, chat, blocks):
+    assert telegram.ask(None, chat, rich_message={"blocks": blocks}) == "25"
+
+
+def test_a_command_can_answer_a_rich_message(telegram, chat):
+    original = telegram.say(None, chat, rich_message={"blocks": [paragraph("try"), {"type": "pre", "text": "5**2"}]})
+    original.pop("text")
+    assert telegram.ask("/eval", chat, reply_to_message=original) == "25"
+
+
+def test_each_topic_of_a_channels_direct_messages_is_a_private_chat(telegram, daemon, chat):
+    chat |= {"is_direct_messages": True}
+
+    def ask(text, number):
+        message = telegram.say(text, chat, user(number), direct_messages_topic={"topic_id": number})
+        answer = telegram.answer_to(message)
+        assert answer["direct_messages_topic_id"] == number
+        return answer["text"]
+
+    assert ask("/let mine = 'between us'", 1).startswith("Defined")
+    assert "NameError" in ask("> mine", 2)
+    assert "between us" not in daemon.log

@@ -11,7 +11,9 @@ from evalbot import AsyncSandbox
 from evalbot.adapters.telegram.adapter import serve
 from evalbot.adapters.telegram.api import TokenRejected
 from evalbot.adapters.telegram.config import TelegramConfig
+from evalbot.adapters.telegram.network import TelegramNetwork
 from evalbot.chat.bot import Bot
+from evalbot.chat.overrides import Overrides
 from evalbot.definitions import Store
 from evalbot.service.secret import Secret
 from tests.adapters.telegram.standin import HANG_UP, SECRET, TOKEN, ApiError
@@ -26,7 +28,9 @@ async def test_no_logger_is_given_the_token_at_any_level(standin, caplog, monkey
     standin.fail("sendMessage", ApiError(500, f"failed: /bot{TOKEN}/sendMessage"))
     config = TelegramConfig(token=Secret(TOKEN), api_url=standin.url)
     async with AsyncSandbox(warm=False) as box:
-        serving = asyncio.create_task(serve(config, Bot(box, Store(box.sync, None)), asyncio.Event()))
+        serving = asyncio.create_task(
+            serve(TelegramNetwork(config, Overrides()), Bot(box, Store(box.sync, None)), asyncio.Event())
+        )
         assert await asyncio.to_thread(standin.ask, "> 1+1") == "2"
         standin.revoke_token()
         with pytest.raises(TokenRejected) as raised:
