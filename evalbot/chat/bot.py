@@ -164,7 +164,9 @@ class Bot:
             if stop.is_set():
                 return None
             scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
-            answer = await self._box.call(_perform, command.action, Call(message, argument, scope, stop))
+            time_limit = message.settings.time_limit or self._box.settings.time_limit
+            call = Call(message, argument, scope, stop, time_limit, request.transcript)
+            answer = await self._box.call(_perform, command.action, call)
         if _was_quotation(request, message, answer):
             return None
         if request.implied and _is_not_code(answer) and (repair.is_prose(argument) or repair.is_one_word(argument)):
@@ -210,6 +212,8 @@ def _with_code(request: Request, message: Message) -> Request:
         # After `>`, prose with some code in it is a quotation.
         if request.implied or not request.may_be_prose or text.lstrip().startswith("```"):
             text = repair.without_remarks(text)
+    if message.platform.escaped_newlines:
+        text = repair.with_prompts_on_lines(text)
     return request._replace(argument=repair.unwrap(text), transcript=repair.is_transcript(text))
 
 

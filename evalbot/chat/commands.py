@@ -6,6 +6,7 @@ runs them in a thread. The commands that need no sandbox are in operating.py.
 
 import enum
 import re
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,10 +18,13 @@ from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
 from evalbot.chat.replies import Answer, Voice, count, from_result, lines, printed, read_as, say
 from evalbot.definitions import Change, Scope, Skipped
-from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippets
+from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippet, Timing
 
 MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
 UNTIL_RESTART = "kept until the bot restarts"
+MANUAL = "https://docs.python.org/"
+_MANUAL_PATH = re.compile(r"3\.\d{1,2}/(?:library|reference)/\w[\w.-]{0,40}\.html#[\w.-]{1,60}", re.ASCII)
+NOISE = 1.05  # a smaller ratio of two timings does not repeat from one run to the next
 
 
 class Call(NamedTuple):
@@ -28,12 +32,12 @@ class Call(NamedTuple):
     argument: str
     scope: Scope
     stop: Stop
+    time_limit: float
+    transcript: bool = False
 
-    def ask(self, kind: type[Snippet]) -> Result:
-        request = kind(self.argument, repair=True, escaped_newlines=self.message.platform.escaped_newlines)
-        if isinstance(request, Evaluate):
-            request.preview_iterators = True
-        return self.scope.ask(request, stop=self.stop, time_limit=self.message.settings.time_limit)
+    def ask(self, kind: type[Snippet], **fields: Any) -> Result:
+        request = kind(self.argument, repair=True, escaped_newlines=self.message.platform.escaped_newlines, **fields)
+        return self.scope.ask(request, stop=self.stop, time_limit=self.time_limit)
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -43,14 +47,54 @@ class Call(NamedTuple):
 Action = Callable[[Call], Answer]
 
 
-def tool(kind: type[Snippet]) -> Action:
-    """The action that shows what the jail answers to this kind of request."""
-    return lambda call: from_result(call.ask(kind), call.argument)
+def evaluate(call: Call) -> Answer:
+    result = call.ask(Evaluate, preview_iterators=True, wants_files=True, transcript=call.transcript)
+    return from_result(result, call.argument)
 
 
 def show_type(call: Call) -> Answer:
-    result = call.ask(ShowType)
+    result = call.ask(ShowType, signatures=True)
     return from_result(result, call.argument, result.type)
+
+
+def show_doc(call: Call) -> Answer:
+    result = call.ask(ShowDoc)
+    path = (result.data.path or "") if result.ok else ""
+    # The jail names the place, and users' code runs there, so only a place in the manual becomes a link.
+    return from_result(result, call.argument)._replace(link=MANUAL + path if _MANUAL_PATH.fullmatch(path) else "")
+
+
+def check(call: Call) -> Answer:
+    return from_result(call.ask(CheckProperty), call.argument)
+
+
+def time_snippets(call: Call) -> Answer:
+    """Two sides take turns, twice if they are quick, so that a busy moment does not decide. They share the limit."""
+    started, patience = time.monotonic(), min(1.0, call.time_limit / 5)
+    best: dict[int, Timing] = {}
+    for side in 0, 1, 0, 1:
+        spent = time.monotonic() - started if best else 0
+        if best and (best[0].sides == 1 or (side in best and spent > patience)):
+            break
+        rest = call._replace(time_limit=max(round(call.time_limit - spent, 1), patience) if best else call.time_limit)
+        result = rest.ask(TimeSnippet, side=side, seconds=patience)
+        if not result.ok:
+            return from_result(result, call.argument)
+        best[side] = min(result.data, best.get(side, result.data), key=lambda timing: timing.seconds)
+    first, *others = (max(timing.seconds, 1e-12) for timing in best.values())
+    text = f"{_duration(first)} per loop ({count(best[0].loops, 'loop')}, best of {best[0].rounds})"
+    for second in others:
+        ratio = max(first, second) / min(first, second)
+        verdict = f"the {'first' if first < second else 'second'} is {ratio:,.1f}x faster"
+        text = f"{_duration(first)} vs {_duration(second)} per loop: {verdict if ratio > NOISE else 'about the same'}"
+    return Answer(text, notes=read_as(result))
+
+
+def _duration(seconds: float) -> str:
+    for unit, scale in (("ns", 1e9), ("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
 
 
 def define(call: Call) -> Answer:
@@ -61,7 +105,7 @@ def define(call: Call) -> Answer:
         repair=True,
         escaped_newlines=escaped_newlines,
         stop=call.stop,
-        time_limit=call.message.settings.time_limit,
+        time_limit=call.time_limit,
     )
     if not (outcome.ok and outcome.entry):
         return from_result(outcome.result, call.argument)
@@ -179,8 +223,8 @@ def _operation(operation: operating.Operation, parameter: str, summary: str, ran
 
 
 JOIN = _operation(operating.join, "CHANNEL", "serve a channel", Rank.ADMINS)
-EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", tool(Evaluate))
-TYPE = Command(("type",), "CODE", "show a value's type", show_type)
+EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", evaluate)
+TYPE = Command(("type",), "CODE", "show a value's type, or a function's signature", show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
 HELP = Command(("help",), "", "list the commands, or explain one")
 COMMANDS = (
@@ -191,9 +235,9 @@ COMMANDS = (
     Command(("defs",), "", "list the names defined here", list_names),
     Command(("src",), "NAME", "show a name's entry, with its number and author", show_source),
     TYPE,
-    Command(("doc",), "NAME", "show a signature and summary", tool(ShowDoc)),
-    Command(("timeit",), "CODE", "time a snippet, or compare A ;; B; SETUP ;;; may come first", tool(TimeSnippets)),
-    Command(("check",), "LAMBDA", "try a property on generated arguments", tool(CheckProperty)),
+    Command(("doc",), "NAME", "show a signature, a summary and a link to the manual", show_doc),
+    Command(("timeit",), "CODE", "time a snippet, or compare A ;; B; SETUP ;;; may come first", time_snippets),
+    Command(("check",), "LAMBDA", "try a property on generated arguments", check),
     MORE,
     Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, rank=Rank.MODERATORS),
     Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, rank=Rank.MODERATORS),

@@ -32,24 +32,24 @@ _STATEMENT = re.compile(
     r"""
       (?:print|exec|assert|return|yield|raise)\ ["'].* | (?:raise|except)\ [A-Z]\w+(?:Error|Exception)\b.*
     | (?:print|assert|return|yield|await|del|global|nonlocal|import)\ (?P<operand>[\w.]+)(?:,\ ?[\w.]+)*;?
-    | from\ [\w.]+\ import\b.* | import\ [\w.]+\ (?:as|from)\ [\w.]+
+    | from\ [\w.]+\ import\b.* | import\ [\w.]+\ (?:as|from)(?:\ [\w.]+)? | class\ [A-Z]\w* | def\ (?!not$)\w+
     | (?:async\ )?for\ \w+(?:,\ ?\w+)*\ in\ \S+?(?::.*)? | (?:try|else|finally|except):\ (?:\w+|pass\b.*)
     | (?:while|if|elif|with|class|def|lambda|match)\b[^:]{0,80}:(?:\ ?(?:pass|break|continue|return|print|\w\b).*)?
     """,
     re.VERBOSE | re.DOTALL,
 )
-_OPERATORS = frozenset("and or not is in if else for while lambda".split())  # noqa: SIM905
+_OPERATORS = frozenset("and or not is in if else for while lambda assert return ,".split())  # noqa: SIM905
 # Operands that a sentence would hardly have, and those that code would hardly have.
 _CODE_WORD = re.compile(
     r"""
       (?i:none|true|false|null|nil|undefined|nan) | [b-zA-HJ-Z]s?\d* | [a-z]\d+ | \d[\d.]* | ["'].*["'] | \w*_\w*
     | \w+\.\w\w+ | [a-z]+[A-Z]\w* | foo|bar|baz|spam|eggs|self|int|str|float|bool|dict|tuple|lst|arr|obj|val|num|nums
-    | args|kwargs|key|item|items|elem|idx|df
+    | args|kwargs|names|value|key|item|items|elem|idx|df
     """,
     re.VERBOSE,
 )
 _ENGLISH_WORD = re.compile(
-    r"(?i)i|it|this|that|these|those|you|he|she|we|they|me|us|them|what|which|who|why|how|there|here|so|ok|yes|no|"
+    r"(?i)(?-i:I)|it|this|that|these|those|you|he|she|we|they|me|us|them|what|which|who|why|how|there|here|so|ok|yes|no|"
     r"now|then|all|both|neither|either|maybe|sure|really|always|never|everything|nothing|something|\w+'\w+"
 )
 
@@ -66,6 +66,11 @@ def unwrap(text: str) -> str:
 def is_transcript(text: str) -> bool:
     """Whether this was pasted from Python's prompt, with more than one input."""
     return sum(bool(_PROMPT.match(line)) for line in _unfenced(text).split("\n")) > 1
+
+
+def with_prompts_on_lines(text: str) -> str:
+    r"""In a transcript that had to be typed on one line, a \n before a prompt is a line break."""
+    return re.sub(r"\\n(?=>>> |\.\.\. )", "\n", text) if _PROMPT.match(_unfenced(text)) else text
 
 
 def without_remarks(text: str) -> str:
@@ -136,7 +141,7 @@ def _is_wordy_code(text: str) -> bool:
     if statement := _STATEMENT.fullmatch(text):
         return not _ENGLISH_WORD.fullmatch(statement["operand"] or "")
     # An expression has an operator between any two operands, and a sentence seldom does.
-    words = [word.removesuffix(":") for word in re.findall(r""""[^"]*"|'[^']*'|[^\s,]+""", text)]
+    words = [word.removesuffix(":") for word in re.findall(r""""[^"]*"|'[^']*'|,|[^\s,]+""", text)]
     operands = [word for word in words if word not in _OPERATORS]
     return (
         not text.endswith((".", "?", "!"))

@@ -112,7 +112,9 @@ def from_result(result: Result, code: str = "", value: str | None = None) -> Ans
 def _located(answer: Answer, traceback: str, code: str) -> Answer:
     """Adds the traceback and the line's number, unless the code is one line and they would only repeat it."""
     frames = _FRAME.findall(traceback)
-    own = [int(number) for filename, number in frames if filename.startswith("<input")]
+    # The last traceback starts in the code that was sent. Other frames may be in definitions.
+    outermost = _FRAME.search(traceback, max(0, traceback.rfind("Traceback (most recent call last)")))
+    own = [int(number) for filename, number in frames if outermost and filename == outermost[1]]
     is_one_line = max(own, default=1) == 1 and "\n" not in code and ("\\n" not in code or code in traceback)
     if is_one_line and len(frames) < 2 and traceback.startswith("Traceback") and traceback.count("Traceback") == 1:
         return answer

@@ -43,7 +43,12 @@ def evaluate(interpreter: Interpreter, request: Evaluate) -> list[Outward]:
     take_inputs(interpreter, request.inputs)
     if request.stdin:
         read_from(request.stdin)
-    compiled = interpreter.compile(interpreter.read(request))
+    source, tree = interpreter.read(request), None
+    if request.transcript:
+        from evalbot.guest.tools.transcript import as_at_the_prompt
+
+        tree = as_at_the_prompt(interpreter, source)
+    compiled = interpreter.compile(source, tree=tree)
     return _run_script(interpreter, compiled, request.wants_data, request.preview_iterators)
 
 
@@ -93,7 +98,13 @@ def _flush() -> None:
 
 
 def show_type(interpreter: Interpreter, request: ShowType) -> list[Outward]:
-    return [Done("ok", type=replies.type_of(interpreter.value_of(interpreter.read(request))))]
+    value = interpreter.value_of(interpreter.read(request))
+    if request.signatures and callable(value):
+        from evalbot.guest.tools.documentation import signature_of
+
+        if signature := signature_of(value):
+            return [Done("ok", type=signature)]
+    return [Done("ok", type=replies.type_of(value))]
 
 
 def run_line(interpreter: Interpreter, request: RunLine) -> list[Outward]:

@@ -228,6 +228,7 @@ class Evaluate(Snippet):
     stdin: str = ""
     preview_iterators: bool = False  # show an iterator's first items, which consumes them
     wants_files: bool = False
+    transcript: bool = False  # show each statement's value or error, as Python's prompt does
 
 
 class RunLine(Snippet):
@@ -271,14 +272,30 @@ class Export(Request):
 
 class ShowType(Snippet):
     handler = "evaluation.show_type"
+    signatures: bool = False  # show a function's in place of its type
+
+
+class ManualPlace(Outward):
+    path: str | None  # under docs.python.org, such as 3.14/library/re.html#re.sub
 
 
 class ShowDoc(Snippet):
-    handler = "tools.documentation.show_doc"
+    handler, reply = "tools.documentation.show_doc", ManualPlace
 
 
-class TimeSnippets(Snippet):
-    handler = "tools.timing.time_snippets"
+class Timing(Outward):
+    sides: int
+    seconds: float  # for one loop, in the best round
+    loops: int
+    rounds: int
+
+
+class TimeSnippet(Snippet):
+    """Times one side of `SETUP ;;; A ;; B`. Each side has a process of its own, so neither sees the other's effects."""
+
+    handler, reply = "tools.timing.time_snippet", Timing
+    side: int = 0
+    seconds: float = 1.0  # after which no further round is started
 
 
 class CheckProperty(Snippet):

@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import re
 
 import pytest
 
@@ -217,3 +218,51 @@ async def test_a_closed_sandbox_gives_a_reply_and_no_exception(open_room):
     room = open_room(box)
     await box.close()
     assert (await room.say("> 1+1")).startswith("Something went wrong")
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("f", "f(x: int, y=1) -> str"),
+        ("functools.cache(f)", "f(x: int, y=1) -> str"),
+        ("lambda *a: 1", "lambda(*a)"),
+        ("len", "len(obj, /)"),
+        ("int", "type"),
+    ],
+)
+async def test_the_type_of_a_function_is_its_signature(room, code, shown):
+    await room.say("@let def f(x: int, y=1) -> str: pass")
+    assert await room.say(f":t {code}") == shown
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "l.clear() ;; l[0]",
+        "l[0] ;; l.clear()",
+        "m = [1]; l.append(2); assert len(l) == 2 ;;; m.clear() ;; m[0]",
+        "from math import *; n = 0 ;;; n += pi ;; n -= e",
+    ],
+)
+async def test_neither_side_of_a_timing_sees_the_others_effects(room, code):
+    await room.say("@let l = [1]")
+    assert re.fullmatch(r"[\d.]+ \w+ vs [\d.]+ \w+ per loop: .*", await room.say(f"@timeit {code}"))
+
+
+async def test_the_setup_is_not_timed(room):
+    assert re.fullmatch(r"[\d.]+ [nµ]s per loop \(.*\)", await room.say("@timeit time.sleep(0.2) ;;; 1"))
+    assert "the second is" in await room.say("@timeit time.sleep(0.02) ;; 1")
+
+
+async def test_files_are_bounded_and_their_names_are_harmless(room):
+    async def made(files):
+        code = f"for name, size in {files!r}.items(): pathlib.Path(name).write_bytes(bytes(size))"
+        return await room.reply(f"/eval os.mkdir('d')\n{code}", platform=TELEGRAM)
+
+    hostile = await made({"d/a.csv": 1, 'b"\r\n\u202egnp.exe': 1, ".é": 1, "x" * 200 + ".PNG": 1})
+    assert [file.name for file in hostile.files] == ["e.txt", "b___gnp.exe.txt", "a.csv", "x" * 56 + ".PNG"]
+    assert hostile.text == "(4 files)"
+    many = await made({"empty": 0, "a-huge": 9 << 20} | {f"{number}.txt": 3 << 20 for number in range(3)})
+    assert [file.name for file in many.files] == ["0.txt", "1.txt"] and "3 files left out" in many.text
+    assert len((await made(dict.fromkeys("pqrstuv", 1))).files) == 4
+    assert await room.say("> _ = open('a', 'w').write('x')") == "(1 file, which cannot be shown here)"

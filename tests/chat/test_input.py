@@ -60,7 +60,7 @@ async def test_one_line_of_code_runs(room, text, expected):
         "/eval ```py\n  x = 1\n  x + 1\n```",
         "/eval ```py\nx = 1\nx + 1",
         "/eval ```x = 1\nx + 1```",
-        "> >>> x = 1\n>>> x\n1\n>>> x + 1\n77",
+        "> >>> x = 1\n>>> x + 1\n77",
         ">>> def f():\n...     return 2\n...\n>>> f()",
         "> >>> x = 1\nx + 1",
         "/eval why's this 2?\n```py\nx = 1\nx + 1\n```\nI don't see it",
@@ -203,3 +203,21 @@ async def test_what_is_addressed_to_the_bot_needs_no_prefix(room, private):
     assert "say help" in await say("hello")
     assert ("say help" in (await say("how do I use you?") or "")) == private
     assert [await say(text) for text in ("@nonsense", ">_<", ":)", " ")] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("pasted", "shown"),
+    [
+        (">>> 1+1\n2\n>>> 2+2\n4", "2\n4"),
+        (">>> 'a'\n>>> None\n>>> print(_)", "'a'\na"),
+        (">>> for n in 1, 2:\n...     n\n...\n>>> x = 1", "1\n2"),
+        (">>> def f():\n...     'doc'\n...     5\n>>> f()\n>>> f.__doc__", "'doc'"),
+        (">>> import math\n>>> [][0]\nTraceback\n>>> math.e > 2", "IndexError: list index out of range\nTrue"),
+    ],
+)
+async def test_a_transcript_shows_what_the_prompt_would(room, pasted, shown):
+    assert await room.say(pasted, platform=TELEGRAM) == shown
+
+
+async def test_a_transcript_on_one_line(room):
+    assert await room.say(r">>> 1+1\n>>> len('\n')") == "2 ⏎ 1"

@@ -3,7 +3,7 @@
 import pytest
 
 from evalbot import CompileError, Sandbox
-from evalbot.protocol.messages import Evaluate, ShowDoc, TimeSnippets
+from evalbot.protocol.messages import Evaluate, ShowDoc, TimeSnippet
 from evalbot.protocol.modules import STRICT
 
 pytestmark = pytest.mark.quick
@@ -116,4 +116,4 @@ def test_deep_code_is_an_error(strict):
 def test_the_tools(strict):
     assert strict.send(Evaluate("zip('a', 'b')", preview_iterators=True)).value == "<zip: ('a', 'b')>"
     assert strict.send(ShowDoc("math.sqrt")).value.startswith("math.sqrt(x, /)")
-    assert "per loop" in strict.send(TimeSnippets("sum(range(9))")).value
+    assert strict.send(TimeSnippet("n = 9 ;;; sum(range(n))")).data.seconds > 0

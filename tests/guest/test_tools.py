@@ -5,12 +5,11 @@ import re
 import pytest
 
 from evalbot import Sandbox
-from evalbot.protocol.messages import CheckProperty, ShowDoc, ShowType, TimeSnippets
+from evalbot.protocol.messages import CheckProperty, ShowDoc, ShowType, TimeSnippet
 
 pytestmark = pytest.mark.quick
 
-REQUESTS = {"type": ShowType, "doc": ShowDoc, "timeit": TimeSnippets, "check": CheckProperty}
-DURATION = r"[\d.]+ (ns|µs|ms|s)"
+REQUESTS = {"type": ShowType, "doc": ShowDoc, "timeit": TimeSnippet, "check": CheckProperty}
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +63,9 @@ def test_timeit_takes_imports_and_drops_output(ask):
 
 
 def test_timeit(ask):
-    assert re.match(rf"{DURATION} per loop", ask("timeit", "x = ';;'; math.sqrt(2)").value)
-    compared = ask("timeit", "time.sleep(0.02) ;; 1 + 1").value
-    assert re.fullmatch(rf"{DURATION} vs {DURATION} per loop: the second is [\d,.]+x faster", compared)
+    assert ask("timeit", "x = ';;'; math.sqrt(2)").data.sides == 1
+    timing = ask("timeit", "n = 0.02 ;;; time.sleep(n) ;; 1 + 1").data
+    assert timing.sides == 2 and timing.seconds >= 0.02
 
 
 @pytest.mark.parametrize(
@@ -118,7 +117,8 @@ def test_check_stops_before_the_time_limit(box):
         ("timeit", "break", "error", "SyntaxError"),
         ("timeit", "import ctypes; 1", "rejected", "module 'ctypes'"),
         ("check", "def p(x: '__import__(\"ssl\")'): pass", "rejected", "module 'ssl'"),
-        ("timeit", "1 ;; import ssl", "rejected", "module 'ssl'"),
+        ("timeit", "import ssl ;;; 1", "rejected", "module 'ssl'"),
+        ("timeit", "1 ;; 2 ;;; 3", "error", "ValueError: give one snippet"),
         ("check", "5", "error", "TypeError: a property is a function"),
         ("check", "lambda x: (x < n for n in [1])", "error", "TypeError: a property must return true or false"),
         ("check", "lambda x: y", "error", "NameError"),

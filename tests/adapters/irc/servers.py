@@ -27,7 +27,7 @@ class Server:
 
     def __enter__(self):
         # Not pytest's folder, which only its owner may enter: under root, the servers run as nobody.
-        self.folder = Path(tempfile.mkdtemp(prefix="evalbot-irc-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="evalbot-irc-", dir="/tmp"))
         try:
             self.start()
         except BaseException:
@@ -110,10 +110,11 @@ class Hybrid(Server):
     UNPACKED = ROOT / ".servers/ircd-hybrid/usr"  # by tests.sh
 
     def start(self):
-        need(str(self.UNPACKED / "sbin/ircd-hybrid"))
-        # A copy, since nobody may be unable to enter the checkout.
-        shutil.copy(self.UNPACKED / "sbin/ircd-hybrid", self.folder)
-        modules = shutil.copytree(self.UNPACKED / "lib/ircd-hybrid/modules", self.folder / "modules")
+        original = need(str(self.UNPACKED / "sbin/ircd-hybrid"))
+        # The modules' folder is compiled in, and no setting overrides it. So a copy of the program gets another.
+        shutil.copytree(self.UNPACKED / "lib/ircd-hybrid/modules", self.folder, dirs_exist_ok=True)
+        program, installed = Path(shutil.copy(original, self.folder)), b"/usr/lib/ircd-hybrid/modules"
+        program.write_bytes(program.read_bytes().replace(installed, bytes(self.folder).ljust(len(installed), b"/")))
         config = self.folder / "ircd.conf"
         config.write_text(f"""
             serverinfo {{ name = "irc.test"; sid = "0HY"; description = "test"; network_name = "test";
@@ -123,11 +124,10 @@ class Hybrid(Server):
             listen {{ host = "{HOST}"; port = {self.port}; }};
             auth {{ user = "*@*"; class = "users"; flags = can_flood; }};
             general {{ disable_auth = yes; throttle_time = 0; pace_wait_simple = 1 second; }};
-            modules {{ path = "{modules}"; path = "{modules}/autoload"; }};
         """)
         files = [f"-{kind}file {self.folder / kind}" for kind in ("kline", "dline", "xline", "resv", "log", "pid")]
         self.spawn(
-            str(self.folder / "ircd-hybrid"),
+            str(program),
             "-foreground",
             "-configfile",
             config,

@@ -60,7 +60,7 @@ def test_answers(alice, text, answer):
         (r'> print("\ud800")', r"\ud800"),
         ('> while 1: print("x")', "output limit"),
         ("> 10**5000", "@more"),
-        ("> input()", "input"),
+        ("> input()", "EOFError"),
         ("@doc len", "Return the number of items"),
         ("@timeit 1 + 1", "ns"),
         ("@check lambda n: n < 5", "5"),

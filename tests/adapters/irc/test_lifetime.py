@@ -57,7 +57,7 @@ def test_sigterm_finishes_what_is_running_and_definitions_last(enter, connect):
     assert bob.ask("#test", "> 'so the bot has heard alice'")
     assert daemon.stop() == 0
     *_, answer, goodbye = alice.until("QUIT")
-    assert answer.params == ["#test", "'finished'"]
+    assert answer.params == ["#test", "alice: 'finished'"]
     assert "Shutting down" in goodbye.params[-1]
 
     daemon.start()

@@ -187,7 +187,7 @@ def test_links_serve_long_replies_and_figures_and_nothing_else(ngircd, start, co
     daemon.wait_for("serving links")
     alice = connect(ngircd, "alice", "#test")
     assert alice.ask("#test", "> 1") == "1"
-    link = re.fullmatch(r".* … \(@more\) (\S+/x/\w{24})", alice.ask("#test", r"> print('<script>\n' * 500)"))[1]
+    link = re.fullmatch(r".* … \(@more\) (\S+/x/\w{24})", alice.ask("#test", r"> print('<script>\n' * 500, end='')"))[1]
     assert len(alice.heard[-1]) <= 510
     for _ in range(MAX_CONNECTIONS + 10):  # idle connections shut nobody out
         enter(socket.create_connection((HOST, port)))
@@ -199,6 +199,12 @@ def test_links_serve_long_replies_and_figures_and_nothing_else(ngircd, start, co
     assert (headers["Content-Type"], body[:4]) == ("image/png", b"\x89PNG")
     index = alice.ask("#test", "> plt.plot([1]); plt.figure(); _ = plt.plot([2])").removeprefix("(2 images) ")
     assert [fetch(line.split()[1])[2][:4] for line in fetch(index)[2].decode().splitlines()] == [b"\x89PNG"] * 2
+
+    for name, content, served in ("a.html", "'<p>'", "a.html.txt"), ("a.png", "'<p>'", "a.png"):
+        link = alice.ask("#test", f"> _ = pathlib.Path({name!r}).write_text({content})").removeprefix("(1 file) ")
+        _, headers, body = fetch(link)
+        assert (headers["Content-Type"], body) == ("application/octet-stream", b"<p>")
+        assert headers["Content-Disposition"] == f'attachment; filename="{served}"'
 
     for path in "/", "/metrics", "/healthz", "/api/eval", f"/x/{'0' * 24}":
         assert fetch(base + path)[0] == 404

@@ -1,4 +1,4 @@
-"""Figures come as photos."""
+"""Figures come as photos, and files as documents."""
 
 import pytest
 
@@ -28,3 +28,13 @@ def test_figures_are_photos_that_follow_edits_or_files_if_refused(standin, start
     (document,) = standin.wait(lambda: files("document"))
     assert document["document"].startswith(PNG)
     assert not files("photo")
+
+
+def test_files_that_the_code_made_are_sent_and_follow_edits(telegram, chat):
+    def documents():
+        return [(each["filename"], each["document"]) for each in telegram.answers_to(message) if "document" in each]
+
+    message = telegram.say("> open('a.csv', 'w').write('1,2')", chat)
+    telegram.wait(lambda: documents() == [("a.csv", b"1,2")])
+    telegram.edit(message, "> open('run.bat', 'w').write('x')")
+    telegram.wait(lambda: documents() == [("run.bat.txt", b"x")])
