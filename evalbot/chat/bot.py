@@ -2,13 +2,27 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
 
-from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
+from evalbot import AsyncSandbox, SandboxBusy, SandboxError, SandboxUnsupported, Stop
 from evalbot.chat import repair
-from evalbot.chat.commands import COMMANDS, EVALUATE, JOIN, MORE, Action, Call, Rank, Request, describe, explain, parse
+from evalbot.chat.commands import (
+    COMMANDS,
+    EVALUATE,
+    JOIN,
+    MORE,
+    PY,
+    Action,
+    Call,
+    Rank,
+    Request,
+    describe,
+    explain,
+    parse,
+)
 from evalbot.chat.limits import ChatLimits, Limiter, Refused
 from evalbot.chat.messages import Message, Platform, Reply, ScopeKey
 from evalbot.chat.operating import Control, Operation, Order
@@ -132,7 +146,8 @@ class Bot:
             place = f"{message.network.name} in private" if message.private else "/".join(message.scope or ())
             secret = message.private or request.command is JOIN  # which may have a password
             code = "" if secret else f" {request.argument[: self.source_limit]!r}"
-            details = place, message.name, message.user, request.command.names[0], code, status, seconds * 1000
+            command = request.command.names[0] + (f" {request.python!r}" if request.python and not secret else "")
+            details = place, message.name, message.user, command, code, status, seconds * 1000
             request_log.info("%s: %r (%s) %s%s: %s in %.0f ms", *details)
 
     async def _answer_once(self, request: Request, message: Message, stop: Stop, arrived: float) -> Answer | None:
@@ -160,12 +175,19 @@ class Bot:
             return explain(argument, message)
         if command.changes and message.scope is None:
             return refusal("There are no definitions here.")
+        # Only the default Python may change the definitions.
+        python = "default" if command.changes else request.python or message.settings.python or "default"
+        try:
+            box = self._box.sync.under(python)
+        except ValueError as error:
+            return Answer(f"Refused: {error}", status="refused")
         async with self.limiter.run(message, arrived, changes=command.changes):
             if stop.is_set():
                 return None
             scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
+            scope = scope.under(python)
             time_limit = message.settings.time_limit or self._box.settings.time_limit
-            call = Call(message, argument, scope, stop, time_limit, request.transcript)
+            call = Call(message, argument, box, scope, stop, time_limit, request.transcript)
             answer = await self._box.call(_perform, command.action, call)
         if _was_quotation(request, message, answer):
             return None
@@ -183,6 +205,9 @@ def _perform(action: Action, call: Call) -> Answer:
         return Answer(f"Refused: {error}", status="refused")
     except SandboxBusy:
         return refusal("I have no room for more definitions just now. Please try again later.")
+    except SandboxError as error:
+        log.error("Python cannot start: %s", error)
+        return Answer("That Python cannot start. My log has the details.", status="failed")
 
 
 async def _operate(operation: Operation, order: Order) -> Answer:
@@ -206,7 +231,9 @@ async def _is_ignored_in_channel(request: Request, message: Message) -> bool:
 def _with_code(request: Request, message: Message) -> Request:
     """The request, with chat's wrapping taken off its argument."""
     text = request.argument
-    if request.command.parameter in ("CODE", "LAMBDA"):
+    if request.command is PY and (name := re.match(r"\s*([^\s`]+)", text)):
+        request, text = request._replace(python=name[1]), text[name.end() :]
+    if request.command.parameter.endswith(("CODE", "LAMBDA")):
         if not text.strip() and message.replied_to:
             text = _code_in(message.replied_to, message.platform)
         # After `>`, prose with some code in it is a quotation.

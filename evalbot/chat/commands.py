@@ -5,14 +5,16 @@ runs them in a thread. The commands that need no sandbox are in operating.py.
 """
 
 import enum
+import logging
 import re
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from evalbot import Result, Stop
+from evalbot import Result, Sandbox, SandboxBusy, SandboxError, Stop
 from evalbot.chat import operating
 from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
@@ -20,17 +22,21 @@ from evalbot.chat.replies import Answer, Voice, count, from_result, lines, print
 from evalbot.definitions import Change, Scope, Skipped
 from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippet, Timing
 
+log = logging.getLogger(__name__)
+
 MEMORY_ONLY = "kept in memory only: log in to an account to make definitions last"
 UNTIL_RESTART = "kept until the bot restarts"
 MANUAL = "https://docs.python.org/"
 _MANUAL_PATH = re.compile(r"3\.\d{1,2}/(?:library|reference)/\w[\w.-]{0,40}\.html#[\w.-]{1,60}", re.ASCII)
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 NOISE = 1.05  # a smaller ratio of two timings does not repeat from one run to the next
 
 
 class Call(NamedTuple):
     message: Message
     argument: str
-    scope: Scope
+    box: Sandbox  # that of the Python to use
+    scope: Scope  # under the same Python
     stop: Stop
     time_limit: float
     transcript: bool = False
@@ -50,6 +56,44 @@ Action = Callable[[Call], Answer]
 def evaluate(call: Call) -> Answer:
     result = call.ask(Evaluate, preview_iterators=True, wants_files=True, transcript=call.transcript)
     return from_result(result, call.argument)
+
+
+def compare(call: Call) -> Answer:
+    """Evaluates under each Python at once, and groups those that agree."""
+
+    def under(python: str) -> tuple[str, tuple[Skipped, ...]]:
+        scope = call.scope.under(python)
+        try:
+            result = call._replace(scope=scope).ask(Evaluate, preview_iterators=True, transcript=call.transcript)
+        except SandboxError as error:
+            log.error("Python %s: %s", python, error)  # which may name the host's paths
+            return "(too busy)" if isinstance(error, SandboxBusy) else "(cannot start)", ()
+        answer = from_result(result)
+        notes = (*answer.notes, *[count(len(answer.images), "image")] * bool(answer.images))
+        return lines(answer.text, answer.error, *(f"({note})" for note in notes)), scope.take_unreported()
+
+    pythons = call.box.pythons
+    with ThreadPoolExecutor(len(pythons)) as threads:
+        outcomes = dict(zip(pythons, threads.map(under, pythons), strict=True))
+    groups: dict[str, list[str]] = {}
+    for python, (text, _) in outcomes.items():
+        groups.setdefault(_ADDRESS.sub("0x", text), []).append(python)
+    in_blocks = call.message.platform.multiline and any("\n" in text for text in groups)
+    colon, separator = (":\n", "\n") if in_blocks else (": ", "; ")
+    text = separator.join(f"{', '.join(group)}{colon}{outcomes[group[0]][0]}" for group in groups.values())
+    notes = (f"{python} skipped {describe(skipped)}" for python, (_, skipped) in outcomes.items() if skipped)
+    return Answer(text, notes=tuple(notes))
+
+
+def show_version(call: Call) -> Answer:
+    box, prefix = call.box, call.message.platform.prefixes[0]
+    try:
+        version, modules = box.version, box.modules
+    except ValueError as error:
+        raise SandboxError(str(error)) from None
+    others = [python for python in box.pythons if box.under(python) is not box]
+    offer = f" Also on offer, by {prefix}py and {prefix}compare: {', '.join(others)}." if others else ""
+    return say(f"Python {version}.{offer} Added modules: {', '.join(modules) or 'none'}.")
 
 
 def show_type(call: Call) -> Answer:
@@ -110,6 +154,8 @@ def define(call: Call) -> Answer:
     if not (outcome.ok and outcome.entry):
         return from_result(outcome.result, call.argument)
     notes: tuple[str, ...] = (outcome.entry.label,)
+    if (own := call.message.settings.python) and call.box.under(own) is not call.box:
+        notes += (f"checked under {call.box.pythons[0]}",)
     if not call.scope.persistent:
         notes += (UNTIL_RESTART if call.message.persistent else MEMORY_ONLY,)
     text = lines(f"Defined {', '.join(outcome.names)}".rstrip(), printed(outcome.result))
@@ -224,6 +270,7 @@ def _operation(operation: operating.Operation, parameter: str, summary: str, ran
 
 JOIN = _operation(operating.join, "CHANNEL", "serve a channel", Rank.ADMINS)
 EVALUATE = Command(("eval", "run"), "CODE", "evaluate Python; nothing that it changes lasts", evaluate)
+PY = Command(("py",), "NAME CODE", "evaluate under the Python of that name", evaluate)
 TYPE = Command(("type",), "CODE", "show a value's type, or a function's signature", show_type)
 MORE = Command(("more",), "", "show the next page of your last cut reply")
 HELP = Command(("help",), "", "list the commands, or explain one")
@@ -238,6 +285,9 @@ COMMANDS = (
     Command(("doc",), "NAME", "show a signature, a summary and a link to the manual", show_doc),
     Command(("timeit",), "CODE", "time a snippet, or compare A ;; B; SETUP ;;; may come first", time_snippets),
     Command(("check",), "LAMBDA", "try a property on generated arguments", check),
+    PY,
+    Command(("compare",), "CODE", "evaluate under each Python, and group those that agree", compare),
+    Command(("version",), "", "show the Pythons on offer and the added modules", show_version),
     MORE,
     Command(("revert",), "N", "take back entry N (moderators)", revert, changes=True, rank=Rank.MODERATORS),
     Command(("reset",), "", "start afresh here (moderators)", reset, changes=True, rank=Rank.MODERATORS),
@@ -264,6 +314,7 @@ class Request(NamedTuple):
     may_be_prose: bool = False  # it came by `>`, which people also quote with
     candidate: bool = False  # it may not be code at all, so a syntax error gets no reply
     implied: bool = False  # it had no prefix, and was only addressed to the bot
+    python: str | None = None  # the one that it names
     transcript: bool = False  # it was pasted from Python's prompt
 
 

@@ -77,6 +77,14 @@ class Config(Struct, frozen=True, kw_only=True):
         for network, count in Counter(entry.network.casefold() for entry in self.irc).items():
             if count > 1:
                 raise ValueError(f"irc: two networks are called {network}; give each a `name` of its own")
+        self.check_pythons()
+
+    def check_pythons(self) -> None:
+        """Raises ValueError if a channel asks for a Python that the sandbox does not offer."""
+        settings = Settings(**self.sandbox.arguments())
+        for name in {channel.python for channel in self.channels()} - {None, "default", *settings.pythons}:
+            if name != settings.interpreter().short_version:
+                raise ValueError(f"a channel or group has `python: {name}`, and sandbox.pythons has no such name")
 
     def channels(self) -> list[ChannelSettings]:
         channels = [channel for network in self.irc for channel in network.joins()]
@@ -100,7 +108,10 @@ def load(path: str | Path) -> Config:
 
 
 def reloaded(running: Config, new: Config) -> tuple[Config, list[str]]:
-    """`running` with what can change of `new`, and the keys of the other changes, which need a restart."""
+    """`running` with what can change of `new`, and the keys of the other changes, which need a restart.
+
+    Raises ValueError if the two do not fit together.
+    """
     waiting: list[str] = []
 
     def merged(old: S, new: S, prefix: str, keys: set[str], **parts: object) -> S:
@@ -122,4 +133,6 @@ def reloaded(running: Config, new: Config) -> tuple[Config, list[str]]:
         "telegram": network(running.telegram, new.telegram, "telegram"),
     }
     parts["sandbox"] = merged(running.sandbox, new.sandbox, "sandbox.", set())
-    return merged(running, new, "", {"log_level", "log_requests", "chat"}, **parts), waiting
+    config = merged(running, new, "", {"log_level", "log_requests", "chat"}, **parts)
+    config.check_pythons()
+    return config, waiting

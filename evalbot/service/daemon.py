@@ -83,7 +83,7 @@ class _Control:
         async with self._reloading:
             try:
                 new = await asyncio.to_thread(load, self._path)
-                config, waiting = reloaded(self._config, new)
+                config, waiting = await asyncio.to_thread(reloaded, self._config, new)
             except (ConfigError, ValueError) as error:
                 log.error("not reloaded, and nothing has changed: %s", error)
                 return f"Not reloaded, and nothing has changed: {error}"

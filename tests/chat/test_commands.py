@@ -148,7 +148,7 @@ async def test_wrong_arguments_get_the_usage(room, text, usage):
 
 async def test_help_is_in_the_platforms_spelling_and_covers_the_menu(room):
     irc, telegram = await room.say("?help"), await room.say("@help", platform=TELEGRAM, page_size=1500)
-    assert len(room.bot.menu()) == 16
+    assert len(room.bot.menu()) == 19
     for name, _ in room.bot.menu():
         assert f"@{name}" in irc and f"/{name}" in telegram
     assert "(@more)" not in irc and "@" not in telegram
@@ -217,7 +217,7 @@ async def test_a_closed_sandbox_gives_a_reply_and_no_exception(open_room):
     box = AsyncSandbox()
     room = open_room(box)
     await box.close()
-    assert (await room.say("> 1+1")).startswith("Something went wrong")
+    assert (await room.say("> 1+1")).endswith("My log has the details.")
 
 
 @pytest.mark.parametrize(

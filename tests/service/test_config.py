@@ -6,7 +6,7 @@ import yaml
 from msgspec import inspect
 
 from evalbot import Settings
-from evalbot.service.config import Config, ConfigError, load
+from evalbot.service.config import Config, ConfigError, load, reloaded
 from evalbot.service.secret import Secret
 from tests.support import ROOT
 
@@ -193,3 +193,12 @@ def test_the_example_is_valid_and_its_values_are_the_defaults(read):
 def test_every_password_and_token_is_a_secret():
     kinds = [kind for key, kind in keys_of(inspect.type_info(Config)) if key.endswith(("password", "token"))]
     assert len(kinds) >= 5 and all(inspect.CustomType(Secret) in choices_of(kind) for kind in kinds)
+
+
+def test_a_channels_python_must_be_on_offer_and_a_reload_cannot_add_one(read):
+    channel = NETWORK + "channels: [{name: '#a', python: other}]\n"
+    with pytest.raises(ConfigError, match="`python: other`"):
+        read(channel)
+    running = read(NETWORK + "channels: []")
+    with pytest.raises(ValueError, match="no such name"):
+        reloaded(running, read(channel + "sandbox: {pythons: {other: /opt/python}}"))
