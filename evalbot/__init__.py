@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from evalbot.sandbox.errors import SandboxError as SandboxError
     from evalbot.sandbox.errors import SandboxUnsupported as SandboxUnsupported
     from evalbot.sandbox.errors import StateLost as StateLost
+    from evalbot.sandbox.literals import Policy as Policy
+    from evalbot.sandbox.literals import Status as Status
     from evalbot.sandbox.quota import Stats as Stats
     from evalbot.sandbox.result import Result as Result
     from evalbot.sandbox.session import Session as Session
@@ -27,6 +29,7 @@ else:
         "sandbox.api": "Program Sandbox evaluate",
         "sandbox.asynchronous": "AsyncProgram AsyncSandbox AsyncSession",
         "sandbox.errors": "CompileError SandboxBusy SandboxError SandboxUnsupported StateLost",
+        "sandbox.literals": "Policy Status",
         "sandbox.quota": "Stats",
         "sandbox.result": "Result",
         "sandbox.session": "Session",

@@ -48,10 +48,12 @@ COMMAND = Command(
         Flag(
             "policy",
             "--policy",
-            f"{DEFAULT.policy} (the default), or kernel-only: no language policy and no whitelist, but the same jail",
+            f"{DEFAULT.policy} (the default); strict, for formulas only; or kernel-only: any module, but the same jail",
             value="POLICY",
         ),
         Flag("json", "--json", "print the whole result as one JSON object"),
+        Flag("files", "--file", "put this file in the working folder; repeatable", value="PATH", repeat=True),
+        Flag("save_files", "--save-files", "write the files that the code made to this folder", value="DIR"),
         Flag("images", "--save-images", "write figures to this folder", value="DIR"),
     ],
 )
@@ -69,10 +71,16 @@ def run() -> int:
     interactive = flags["code"] is None and os.isatty(0)
     if flags["define"] and (flags["file"] is None or interactive):
         COMMAND.refuse("--define needs -l FILE, and code from -e or standard input")
+    if flags["define"] and flags["files"]:
+        COMMAND.refuse("--define cannot have --file: the definition would not load without it")
     names = "time_limit", "memory_limit_mb", "star_imports", "modules", "policy", "python"
     given = {name: flags[name] for name in names if flags[name] is not None}
     try:
         settings = Settings(**given, auto_import=not flags["no_imports"], timezone=own_timezone(), warm=interactive)
+        if flags["files"]:
+            from evalbot.cli import files
+
+            flags["files"] = files.read(flags["files"], settings.scratch_limit)
     except ValueError as error:
         COMMAND.refuse(str(error))
     try:
@@ -123,7 +131,7 @@ def start(settings: Settings, flags: dict[str, Any], interactive: bool) -> int:
             return report(evaluate(box, scope, flags), flags)
         from evalbot.cli.repl import Repl
 
-        Repl(box, scope.take_state() if scope else None, lambda result: report(result, flags)).run()
+        Repl(box, scope.take_state() if scope else None, lambda result: report(result, flags)).run(flags["files"])
         return OK
 
 
@@ -146,12 +154,16 @@ def evaluate(box: Sandbox, scope: Scope | None, flags: dict[str, Any]) -> Result
         return change.result
     from evalbot.protocol.messages import Evaluate, ShowType
 
-    request = ShowType(code) if flags["type_only"] else Evaluate(code, wants_data=flags["json"], preview_iterators=True)
-    return scope.ask(request) if scope else box.send(request)
+    request = Evaluate(code, wants_data=flags["json"], preview_iterators=True, wants_files=True)
+    return (scope.ask if scope else box.send)(ShowType(code) if flags["type_only"] else request, files=flags["files"])
 
 
 def report(result: Result, flags: dict[str, Any]) -> int:
-    saved = save_images(result.images, flags)
+    saved = True
+    if result.images or result.files:
+        from evalbot.cli import files
+
+        saved = files.save(result, flags["images"], flags["save_files"], quiet=flags["json"])
     if flags["json"]:
         import json
 
@@ -172,22 +184,3 @@ def show(result: Result, flags: dict[str, Any]) -> None:
     write(sys.stdout, "".join(f"{line}\n" for line in lines))
     if not result.ok:
         write(sys.stderr, f"{(result.traceback or result.error or result.status).rstrip()}\n")
-
-
-def save_images(images: list[bytes], flags: dict[str, Any]) -> bool:
-    folder = flags["images"]
-    if images and folder is None and not flags["json"]:
-        write(sys.stderr, "pyeval: the code drew a figure; --save-images DIR keeps it\n")
-    number = 0
-    for image in images if folder is not None else ():
-        try:
-            os.makedirs(folder, exist_ok=True)
-            while os.path.lexists(path := os.path.join(folder, f"figure-{(number := number + 1)}.png")):
-                pass
-            with open(path, "xb") as file:
-                file.write(image)
-        except OSError as error:
-            write(sys.stderr, f"pyeval: cannot save the figure: {error}\n")
-            return False
-        write(sys.stderr, f"saved {path}\n")
-    return True

@@ -27,7 +27,7 @@ _UNDONE = ("timeout", "memory", "output_limit")
 class Repl:
     def __init__(self, box: Sandbox, state: State | None, report: Callable[[Result], object]) -> None:
         self._session = box.session(self._input, self._print, state=state)
-        self._report = report
+        self._report, self._version = report, box.version
         self._open_line = ""  # what has been printed since the last newline
         self._editor: PromptSession[str] = PromptSession(
             lexer=PygmentsLexer(PythonLexer),
@@ -37,11 +37,12 @@ class Repl:
             key_bindings=_keys(),
         )
 
-    def run(self) -> None:
-        print(
-            f"Python {sys.version.split()[0]} in a jail. Tab completes, Ctrl-C stops a line, Ctrl-D leaves.", flush=True
-        )
+    def run(self, files: dict[str, bytes]) -> None:
+        print(f"Python {self._version} in a jail. Tab completes, Ctrl-C stops a line, Ctrl-D leaves.", flush=True)
         with self._session:
+            if files and not (put := self._session.run("", files=files)).ok:
+                self._report(put)
+                return
             while True:
                 try:
                     result = self._read_and_evaluate()

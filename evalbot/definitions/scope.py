@@ -6,7 +6,7 @@ import json
 import os
 import time
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from unicodedata import normalize
 
 from evalbot import Result, SandboxBusy, StateLost
@@ -97,12 +97,12 @@ class Scope:
         """
         return Scope(self._cache.under(python), self._storage, self._live)
 
-    def ask(self, request: Request, *, stop: Stop | None = None, time_limit: float | None = None) -> Result:
+    def ask(self, request: Request, *, stop: Stop | None = None, **options: Any) -> Result:
         """Answer any request in a throw-away child of the scope's state. Costs one stat if the file is unchanged."""
         for _ in range(ATTEMPTS):
             try:
                 loaded = self._current(stop).loaded
-                return loaded.failure or self._rules.box.send(request, loaded.state, stop=stop, time_limit=time_limit)
+                return loaded.failure or self._rules.box.send(request, loaded.state, stop=stop, **options)
             except DefinitionsError as error:
                 return _refusal(error)
             except StateLost:  # and so closed, which the cache sees

@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from evalbot.sandbox.literals import Status
+
 
 class Result:
     """Its text came from the user's code, so treat it as hostile. Only `data` can hold a lone surrogate.
@@ -15,7 +17,7 @@ class Result:
 
     def __init__(
         self,
-        status: str,
+        status: Status,
         *,
         value: str | None = None,
         data: Any = None,
@@ -32,6 +34,7 @@ class Result:
         files: dict[str, bytes] | None = None,
         exit_code: int | None = None,
         exited: bool = False,
+        undone: bool = False,
         seconds: float = 0.0,
     ) -> None:
         self.status = status
@@ -50,6 +53,7 @@ class Result:
         self.files = files or {}
         self.exit_code = exit_code
         self.exited = exited  # by raising SystemExit
+        self.undone = undone
         self.seconds = seconds
 
     @property

@@ -170,6 +170,7 @@ class Session:
         finally:
             if not kept:
                 self._undo()
+        result.undone = not kept
         return result
 
     def _ready(self, time_limit: float) -> SessionState:

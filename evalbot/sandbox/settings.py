@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
+    from evalbot.sandbox.literals import Policy
+
 POLICIES = ("restricted", "strict", "kernel-only")
 LONGEST_LOAD_SECONDS = 60  # the most that a request may be given, unless the time limit itself is longer
 _FEW_MODULES = 4  # so many are preloaded by default; each one slows the start, and every fork
@@ -29,7 +31,7 @@ class Settings:
         scratch_mb: float = 64,
         max_threads: int = 32,
         timezone: str = "UTC",
-        policy: str = "restricted",
+        policy: Policy = "restricted",
         python: str | os.PathLike[str] | None = None,
         pythons: Mapping[str, str | os.PathLike[str]] | None = None,
         modules: Iterable[str] = (),

@@ -15,10 +15,12 @@ from evalbot.sandbox.timer import OwnTimer, Timer
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from typing import Any
 
     from evalbot.protocol.frames import Outward
     from evalbot.protocol.messages import Done, Progress, Request
     from evalbot.sandbox.callbacks import HostCalls
+    from evalbot.sandbox.literals import Status
     from evalbot.sandbox.process import Process
     from evalbot.sandbox.settings import Settings
     from evalbot.sandbox.stop import Stop
@@ -147,7 +149,7 @@ class Watchdog:
             raise Verdict("memory" if result.status == "memory" else "crashed", result.error)
         return self._files.whole()
 
-    def _cut_short(self, status: str, error: str) -> Result:
+    def _cut_short(self, status: Status, error: str) -> Result:
         self._child.kill()
         try:
             self._child.drain_output(self._take_output)
@@ -223,7 +225,7 @@ class Watchdog:
             self._child.send(answer)
 
     def _result(self, request: Request, done: Done) -> Result:
-        status = done.status
+        status: Any = done.status
         if status not in _GUEST_STATUSES or (status == "incomplete" and type(request) is not messages.RunLine):
             raise ProtocolError("a status that is not the guest's to give")
         result = Result(status, images=self._images)

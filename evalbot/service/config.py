@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
-from evalbot import Settings
+from evalbot import Policy, Settings
 from evalbot.adapters.irc.config import IrcConfig
 from evalbot.adapters.telegram.config import TelegramConfig
 from evalbot.adapters.web.config import WebConfig
@@ -41,7 +41,7 @@ class SandboxConfig(Struct, frozen=True, kw_only=True):
     scratch_mb: Annotated[int, Meta(ge=0)] | UnsetType = UNSET
     max_threads: Annotated[int, Meta(ge=0)] | UnsetType = UNSET
     timezone: str | UnsetType = UNSET
-    policy: Literal["restricted", "strict", "kernel-only"] | UnsetType = UNSET
+    policy: Policy | UnsetType = UNSET
     python: Path | None = None
     pythons: dict[str, Path] | UnsetType = UNSET
     modules: tuple[str, ...] | UnsetType = UNSET

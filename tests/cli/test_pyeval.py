@@ -125,3 +125,30 @@ def test_saving_figures_overwrites_nothing(tmp_path):
 def test_it_follows_the_callers_time_zone(zone, hour):
     command = [PYEVAL, "-e", "time.localtime(0).tm_hour"]
     assert subprocess.check_output(command, env={"TZ": zone}, text=True) == f"{hour}\n"
+
+
+def test_files_go_in_and_come_out_overwriting_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.txt").write_text("one")
+    (tmp_path / "b.txt").write_text("two")
+    code = "open('b.txt', 'a').write(open('in/a.txt').read()); os.mkdir('.git'); open('.git/x\\n', 'w').close()"
+    status, _, said = pyeval("--file", "in/a.txt", "--file", tmp_path / "b.txt", "--save-files", ".", "-e", code)
+    assert (status, said) == (0, "saved ./_.git/x\\n\nsaved ./b-1.txt\n")
+    assert [(tmp_path / name).read_text() for name in ("b.txt", "b-1.txt")] == ["two", "twoone"]
+    assert "--save-files" in pyeval("-e", "open('a', 'w').close()")[2]
+    status, _, said = pyeval("--file", "missing", "-e", "1")
+    assert status == 2 and "No such file" in said
+
+
+def test_saving_files_follows_no_link(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/d").symlink_to(tmp_path / "elsewhere")
+    status, _, said = pyeval("--save-files", tmp_path / "out", "-e", "os.mkdir('d'); open('d/a', 'w').close()")
+    assert status == 1 and "symbolic link" in said and not any((tmp_path / "elsewhere").iterdir())
+
+
+def test_definitions_see_the_files(tmp_path):
+    (tmp_path / "mine.py").write_text("def size(name): return len(open(name).read())\n")
+    assert pyeval("-l", tmp_path / "mine.py", "--file", tmp_path / "mine.py", "-e", "size('mine.py')")[1] == "46\n"

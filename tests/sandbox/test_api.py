@@ -6,14 +6,16 @@ import signal
 import subprocess
 import sys
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import evalbot
 from evalbot import AsyncSandbox, Sandbox, SandboxError, Stop
+from evalbot.sandbox.settings import POLICIES
 from tests.sandbox.processes import base_pid, in_session, processes_of
-from tests.support import wait_until
+from tests.support import ROOT, wait_until
 
 
 @pytest.mark.parametrize(
@@ -198,3 +200,14 @@ def test_running_out_of_descriptors_is_an_error_that_passes():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.endswith("refused\n42 1\n"), done.stderr
+
+
+def test_status_and_policy_are_literal_types(tmp_path):
+    assert typing.get_args(evalbot.Policy) == POLICIES
+    pytest.importorskip("mypy")
+    (program := tmp_path / "app.py").write_text(
+        "import evalbot\nbox = evalbot.Sandbox(policy='strcit')\nif box.evaluate('1').status == 'timout': pass\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path / "cache", program]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert "app.py:2: error" in said and "app.py:3: error: Non-overlapping" in said

@@ -238,6 +238,7 @@ components:
         error: {type: [string, "null"]}
         traceback: {type: [string, "null"]}
         exited: {type: boolean}
+        undone: {type: boolean, description: A session is as it was before this line.}
         abridged: {type: boolean, description: "The output or the value is cut, so they are not compared."}
         figures: {type: boolean, description: Whether it showed any.}
     Job:
@@ -286,6 +287,7 @@ components:
         block: {type: [string, "null"], description: "With `incomplete`, the keyword or bracket that is open."}
         read_as: {type: [string, "null"], description: Always null here. Chat uses it for input that it repaired.}
         exited: {type: boolean, description: "Whether the code raised SystemExit, as `exit()` does."}
+        undone: {type: boolean, description: A session is as it was before this line.}
         images: {type: array, items: {type: string, contentEncoding: base64, contentMediaType: image/png}}
         files: {$ref: "#/components/schemas/Files", description: Those that the code made or changed.}
         exit_code: {type: [integer, "null"], description: "What `python` would have exited with, or null if a limit stopped it."}
