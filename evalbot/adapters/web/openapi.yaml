@@ -238,7 +238,6 @@ components:
         error: {type: [string, "null"]}
         traceback: {type: [string, "null"]}
         exited: {type: boolean}
-        undone: {type: boolean, description: A session is as it was before this line.}
         abridged: {type: boolean, description: "The output or the value is cut, so they are not compared."}
         figures: {type: boolean, description: Whether it showed any.}
     Job:
