@@ -80,3 +80,13 @@ def test_links(page):
         if heading:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_architecture_page_names_real_files_and_all_the_trusted_ones():
+    page = (ROOT / "docs/architecture.md").read_text()
+    for path in re.findall(r"`((?:\w+/)+\w+\.py)`", page):
+        assert (PACKAGE / path).exists() or (ROOT / path).exists(), path
+    for folder in "confine", "protocol", "sandbox":
+        listed = re.findall(r"([a-z_]+) (\d+)", re.search(rf"\| `{folder}/` \|.*", page)[0])
+        sizes = {path.stem: len(path.read_text().splitlines()) for path in (PACKAGE / folder).glob("[a-z]*.py")}
+        assert {name: int(lines) for name, lines in listed} == pytest.approx(sizes, rel=0.3, abs=30)
