@@ -22,7 +22,7 @@ from evalbot.protocol.modules import ALIASES, automatic
 from evalbot.service import metrics
 
 STREAM_TYPE = "application/x-ndjson"
-# Characters of a transcript, with its output. A long lesson makes a hundredth of this.
+# Bytes of a transcript, with its output. A long lesson makes a hundredth of this.
 MAX_TRANSCRIPT = 4 << 20
 
 LineId = Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
@@ -127,11 +127,20 @@ class Api:
         async with self._bodies.read_large(request, Evaluate, address) as body:
             if (body.time_limit or 0) > (most := self._box.settings.time_limit):
                 raise Refusal(400, f"`time_limit` is over this server's limit of {most:g} seconds")
-            if body.session is not None:
-                return await self._line(request, address, self._session(body.session), body)
-            run = partial(self._python(body.python).evaluate, body.code, **await take_options(body))
-            reply = await self._report(address, bodies.encode_result, *await self._one_off(address, run))
+            if body.session is None:
+                reply = await self._evaluate_once(address, body)
+            else:
+                line = await self._submit(request, address, self._session(body.session), body)
+        if body.session is not None:
+            with line.read():
+                if wants_stream(request):
+                    return await self._stream(request, address, line.events(body.after))
+                reply = await line.result()
         return await self._reply(request, address, reply)
+
+    async def _evaluate_once(self, address: str, body: Evaluate) -> Pieces:
+        run = partial(self._python(body.python).evaluate, body.code, **await take_options(body))
+        return await self._report(address, bodies.encode_result, *await self._one_off(address, run))
 
     async def _one_off(self, address: str, run: Callable[[], Awaitable[Result]]) -> tuple[Result, float]:
         """The result, and how long it waited for a slot."""
@@ -141,18 +150,15 @@ class Api:
             waited = monotonic() - arrived
             return await run(), waited
 
-    async def _line(self, request: web.Request, address: str, session: Session, body: Evaluate) -> web.StreamResponse:
+    async def _submit(self, request: web.Request, address: str, session: Session, body: Evaluate) -> Line:
+        options = await take_options(body)
         if body.python is not None:
             session.choose(self._python(body.python))
-        streamed = STREAM_TYPE in request.headers.get("Accept", "")
-        line = Line(body.line, body.code, body.whole, await take_options(body), streamed, session.event_numbers)
-        line = session.submit(line, partial(self._report, address, bodies.encode_result))
-        with line.read():
-            if streamed:
-                return await self._stream(request, address, line, line.events(body.after))
-            reply = await line.result()
-        self._bodies.release(request)
-        return await self._reply(request, address, reply)
+        new = Line(body.line, body.code, body.whole, options, wants_stream(request), session.event_numbers)
+        line = session.submit(new, partial(self._report, address, bodies.encode_result))
+        if line is new:
+            line.release_body = self._bodies.hand_on(request)
+        return line
 
     async def _report(self, address: str, encode: Callable[[Result], Pieces], result: Result, waited: float) -> Pieces:
         """Count it and encode it. A large one is encoded in a thread, which takes one of the slots."""
@@ -171,16 +177,12 @@ class Api:
             await self._write(request, address, response, reply)
         return response
 
-    async def _stream(
-        self, request: web.Request, address: str, line: Line, events: AsyncIterator[Pieces]
-    ) -> web.StreamResponse:
+    async def _stream(self, request: web.Request, address: str, events: AsyncIterator[Pieces]) -> web.StreamResponse:
         """The line runs in a task of its own, so a slow reader holds no slot."""
         # The second header asks nginx not to hold events back.
         response = web.StreamResponse(headers={"Content-Type": STREAM_TYPE, "X-Accel-Buffering": "no"})
         with suppress(ConnectionError):
             async for batch in events:
-                if line.started:  # its files now count as the session's memory
-                    self._bodies.release(request)
                 await self._write(request, address, response, batch)
         return response
 
@@ -257,6 +259,10 @@ class Api:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         return web.Response(body=self.metrics.report(), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+
+def wants_stream(request: web.Request) -> bool:
+    return STREAM_TYPE in request.headers.get("Accept", "")
 
 
 async def take_options(body: Evaluate) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import asyncio
 import base64
 import copy
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,20 +38,22 @@ class BodyReader:
         self._small = SMALL_BODY_IN_SOURCES * settings.source_limit
         self._large = self._small + settings.scratch_limit * 4 // 3
         self._budget = Budget(self._large)
+        self._parts: dict[int, object] = {}  # of the budget, by request
 
     async def read(self, request: web.Request, kind: type[T]) -> T:
         return _decode(await self._receive(request, self._small, None), kind)
 
     @asynccontextmanager
     async def read_large(self, request: web.Request, kind: type[T], address: str) -> AsyncIterator[T]:
-        """For a body that may hold files. It counts against the budget until the block ends, or `release`."""
+        """For a body that may hold files. It counts against the budget until the block ends, unless handed on."""
         try:
             yield _decode(await self._receive(request, self._large, address), kind)
         finally:
-            self.release(request)
+            self.hand_on(request)()
 
-    def release(self, request: web.Request) -> None:
-        self._budget.release(id(request))
+    def hand_on(self, request: web.Request) -> Callable[[], None]:
+        """The request's part of the budget now lasts until the returned function is called."""
+        return partial(self._budget.release, self._parts.pop(id(request), None))
 
     async def _receive(self, request: web.Request, limit: int, address: str | None) -> bytearray:
         too_large = f"the body is over the limit of {limit:,} bytes"
@@ -66,7 +69,7 @@ class BodyReader:
                 if len(body) + len(piece) > limit:
                     raise Refusal(413, too_large)
                 if address and len(body) <= self._small < len(body) + len(piece):
-                    await self._budget.reserve(id(request), address, request.content_length or limit)
+                    self._parts[id(request)] = await self._budget.reserve(address, request.content_length or limit)
                     started = loop.time()
                 # Decoding takes time and memory for each item, so a large body may have no more than a small one.
                 if (items := items + sum(map(piece.count, b",[{"))) > self._small:

@@ -1,7 +1,7 @@
 """What one client may take of the server: requests, slots to run in, connections, and memory for bodies and replies."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 
@@ -96,10 +96,11 @@ class Budget:
 
     def __init__(self, largest: int) -> None:
         self._largest = largest
-        self._held: dict[Hashable, tuple[str, int]] = {}
+        self._held: dict[object, tuple[str, int]] = {}
         self._freed = asyncio.Event()
 
-    async def reserve(self, key: Hashable, address: str, size: int) -> None:
+    async def reserve(self, address: str, size: int) -> object:
+        """Returns the part, for `release`."""
         try:
             async with asyncio.timeout(MAX_BODY_WAIT_SECONDS):
                 while not self._fits(address, size):
@@ -107,15 +108,16 @@ class Budget:
                     await self._freed.wait()
         except TimeoutError:
             raise Refusal(503, "the server is busy with other large requests", retry_after=5) from None
-        self._held[key] = address, size
+        self._held[part := object()] = address, size
+        return part
 
     def _fits(self, address: str, size: int) -> bool:
         own = sum(held for whose, held in self._held.values() if whose == address)
         everyone = sum(held for _, held in self._held.values())
         return own + size <= self._largest and everyone + size <= BODY_BUDGET * self._largest
 
-    def release(self, key: Hashable) -> None:
-        if self._held.pop(key, None):
+    def release(self, part: object) -> None:
+        if self._held.pop(part, None):
             self._freed.set()
 
 

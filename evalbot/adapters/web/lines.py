@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +28,7 @@ class Line:
     streamed: bool  # if not, nobody can answer input()
     numbers: Iterator[int]  # for events. They go on from line to line
 
+    release_body: Callable[[], None] = lambda: None  # once it runs, its files count as the session's memory
     stop: Stop = field(default_factory=Stop)
     slot: AsyncExitStack = field(default_factory=AsyncExitStack)
     task: asyncio.Task[None] | None = None
@@ -40,6 +41,11 @@ class Line:
     _last_number: int = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _readers: int = 0
+
+    def start(self) -> None:
+        self.started = True
+        self.release_body()
+        self.emit("started", True)
 
     def emit(self, kind: str, value: str | bytes | bool) -> int:
         number = next(self.numbers)
@@ -56,6 +62,7 @@ class Line:
 
     def end(self, outcome: Pieces | Refusal) -> None:
         self.outcome, self._last_number, self.options = outcome, next(self.numbers), {}
+        self.release_body()
         self.size += len(self.code) + (0 if isinstance(outcome, Refusal) else bodies.size_of(outcome))
         self._notify()
 

@@ -76,7 +76,6 @@ class Session:
         if line.id and (earlier := self._find(line.id)):
             if earlier.code != line.code:
                 raise Refusal(409, "this session has had other code with this line's id")
-            line.options = {}
             return earlier
         if line.id and not self._has_run.get(line.id, True):
             line.stop.set()
@@ -122,8 +121,8 @@ class Session:
     async def _run(self, line: Line) -> Result:
         if self._closed:
             raise self._closed
-        self._line, line.started = line, True
-        line.emit("started", True)
+        self._line = line
+        line.start()
         try:
             if self._seed is not None:
                 await self._session.send(Seed(self._seed))

@@ -119,7 +119,7 @@ def test_a_lost_reply_a_reset_and_a_reload_lose_nothing(firefox, relay):
     firefox.type("total + ")
     firefox.click("#reset")
     firefox.call("Refresh")
-    firefox.click("#undo .primary")
+    firefox.click("#notices .primary")
     firefox.type("1\n")
     firefox.expect(".value", "1013")
 

@@ -41,7 +41,8 @@ export const outputOf = ({ printed }) => printed.map(({ kind, text }) => (kind ?
 
 /** Whether running it again gave something else, an object's address aside. */
 export function differs(entry) {
-  const outcome = (run) => JSON.stringify([run.result.error, ...(entry.shortened ? [] : [outputOf(run), run.result.value])]);
+  const isWhole = !entry.shortened && !entry.again.shortened;
+  const outcome = (run) => JSON.stringify([run.result.error, isWhole && [outputOf(run), run.result.value]]);
   const [first, again] = [entry, entry.again].map((run) => outcome(run).replace(/ at 0x[\da-f]+/gi, ""));
   return first !== again;
 }

@@ -129,8 +129,9 @@ function nothingSelected() {
   const { selectionStart, selectionEnd } = document.activeElement;
   return getSelection().toString() === "" && selectionStart === selectionEnd;
 }
-addEventListener("keydown", ({ key, ctrlKey, defaultPrevented }) => {
-  if (!defaultPrevented && (key === "Escape" || (ctrlKey && key === "c" && nothingSelected()))) repl.cancel();
+addEventListener("keydown", ({ key, ctrlKey, defaultPrevented, isComposing }) => {
+  if (defaultPrevented || isComposing) return;
+  if (key === "Escape" || (ctrlKey && key === "c" && nothingSelected())) repl.cancel();
 });
 // As in a terminal, a click that selects nothing returns to the prompt.
 document.querySelector("main").addEventListener("click", ({ target }) => {

@@ -1,8 +1,8 @@
 // The cards with news and offers. They are drawn from the page's state each time, so none can push another out.
 
-import { element } from "./dom.js";
+import { byId, element } from "./dom.js";
 
-const shown = new WeakMap(); // by place and then by what a card says
+let shown = new Map(); // by what each card says
 
 function card({ text, actions = {}, quiet }) {
   const buttons = Object.keys(actions).map((label, index) => {
@@ -13,12 +13,12 @@ function card({ text, actions = {}, quiet }) {
 }
 
 /** Each notice has `text`, `actions` from a button's label to what it does, and `quiet`. A false one is left out. */
-export function showNotices(place, notices, afterAction) {
-  const [before, now] = [shown.get(place) ?? new Map(), new Map()];
+export function showNotices(notices, afterAction) {
+  const now = new Map();
   for (const notice of notices.filter(Boolean)) {
     // A card that says the same stays in place, for a screen reader and for a click that has begun.
     const key = JSON.stringify([notice.text, notice.quiet, Object.keys(notice.actions ?? {})]);
-    now.set(key, before.get(key) ?? place.appendChild(card(notice)));
+    now.set(key, shown.get(key) ?? byId("notices").appendChild(card(notice)));
     for (const button of now.get(key).querySelectorAll("button")) {
       button.onclick = ({ detail }) => {
         if (detail > 1) return; // the rest of a double click, which began on what was here before
@@ -27,6 +27,6 @@ export function showNotices(place, notices, afterAction) {
       };
     }
   }
-  for (const [key, old] of before) if (!now.has(key)) old.remove();
-  shown.set(place, now);
+  for (const [key, old] of shown) if (!now.has(key)) old.remove();
+  shown = now;
 }

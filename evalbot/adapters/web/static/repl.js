@@ -297,12 +297,10 @@ export class Repl {
     byId("prompt").hidden = byId("hint").hidden = Boolean(this.#asking);
     byId("queued").replaceChildren(...queue.flatMap(({ code }) => (code ? highlight(code) : [])));
     this.#drawButtons();
-    const afterAction = () => {
+    showNotices(this.#notices(), () => {
       this.#advance();
       this.focus();
-    };
-    showNotices(byId("undo"), [this.#undoOffer()], afterAction);
-    showNotices(byId("notices"), this.#notices(), afterAction);
+    });
     document.body.classList.toggle("unreachable", Boolean(trouble));
     if (byId("unlock").hidden === locked) {
       byId("unlock").hidden = !locked;
@@ -337,7 +335,7 @@ export class Repl {
 
   #notices() {
     const messages = [...this.#messages].map(([topic, text]) => ({ text, actions: { Dismiss: () => this.#messages.delete(topic) } }));
-    return [this.#troubleNotice(), this.#replayOffer(), ...messages];
+    return [this.#undoOffer(), this.#troubleNotice(), this.#replayOffer(), ...messages];
   }
 
   #troubleNotice() {

@@ -19,11 +19,20 @@ const SHORTENED = 500;
 
 const withoutLargeFiles = (key, value) => (key === "content" && value?.length > LARGEST_FILE ? null : value);
 
+const isLong = (text) => text?.length > SHORTENED;
+const cut = (text) => (isLong(text) ? `${text.slice(0, SHORTENED).toWellFormed()}…\n` : text);
+
 function shorten(key, value) {
   if (key === "content") return null;
-  if (value?.printed) return { ...value, shortened: true, printed: value.printed.filter(({ kind }) => kind !== "figure") };
-  const isLong = ["text", "value", "traceback"].includes(key) && value?.length > SHORTENED;
-  return isLong ? `${value.slice(0, SHORTENED).toWellFormed()}…\n` : value;
+  if (!value?.printed) return value;
+  const printed = value.printed.filter(({ kind }) => kind !== "figure");
+  const { result } = value;
+  return {
+    ...value,
+    shortened: value.shortened || [result?.value, ...printed.map(({ text }) => text)].some(isLong),
+    printed: printed.map(({ kind, text }) => ({ kind, text: cut(text) })),
+    result: result && { ...result, value: cut(result.value), traceback: cut(result.traceback) },
+  };
 }
 
 export function saveWork(work) {
