@@ -21,7 +21,7 @@ PROBE = Evaluate(PROBE_CODE, wants_data=True)
 
 # What whitelisted modules import on first use. Rarer ones, such as most codecs, are cheaper to load when asked for.
 _LAZY = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.unicode_escape", "encodings.utf_16")
-_OURS = ("event_loop", "lexer", "policy", "repair", "session_input", "tracebacks", "tools.script")
+_OURS = ("event_loop", "files", "lexer", "policy", "repair", "session_input", "tracebacks", "tools.script")
 
 # For preload_everything.
 _SUBMODULES = (
