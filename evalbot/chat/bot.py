@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from evalbot import AsyncSandbox, SandboxBusy, SandboxError, SandboxUnsupported, Stop
+from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
 from evalbot.chat import repair
 from evalbot.chat.commands import (
     COMMANDS,
@@ -205,9 +205,6 @@ def _perform(action: Action, call: Call) -> Answer:
         return Answer(f"Refused: {error}", status="refused")
     except SandboxBusy:
         return refusal("I have no room for more definitions just now. Please try again later.")
-    except SandboxError as error:
-        log.error("Python cannot start: %s", error)
-        return Answer("That Python cannot start. My log has the details.", status="failed")
 
 
 async def _operate(operation: Operation, order: Order) -> Answer:

@@ -67,7 +67,7 @@ def compare(call: Call) -> Answer:
             result = call._replace(scope=scope).ask(Evaluate, preview_iterators=True, transcript=call.transcript)
         except SandboxError as error:
             log.error("Python %s: %s", python, error)  # which may name the host's paths
-            return "(too busy)" if isinstance(error, SandboxBusy) else "(cannot start)", ()
+            return "(too busy)" if isinstance(error, SandboxBusy) else "(a fault on my side)", ()
         answer = from_result(result)
         notes = (*answer.notes, *[count(len(answer.images), "image")] * bool(answer.images))
         return lines(answer.text, answer.error, *(f"({note})" for note in notes)), scope.take_unreported()
@@ -87,13 +87,9 @@ def compare(call: Call) -> Answer:
 
 def show_version(call: Call) -> Answer:
     box, prefix = call.box, call.message.platform.prefixes[0]
-    try:
-        version, modules = box.version, box.modules
-    except ValueError as error:
-        raise SandboxError(str(error)) from None
     others = [python for python in box.pythons if box.under(python) is not box]
     offer = f" Also on offer, by {prefix}py and {prefix}compare: {', '.join(others)}." if others else ""
-    return say(f"Python {version}.{offer} Added modules: {', '.join(modules) or 'none'}.")
+    return say(f"Python {box.version}.{offer} Added modules: {', '.join(box.modules) or 'none'}.")
 
 
 def show_type(call: Call) -> Answer:

@@ -217,7 +217,7 @@ async def test_a_closed_sandbox_gives_a_reply_and_no_exception(open_room):
     box = AsyncSandbox()
     room = open_room(box)
     await box.close()
-    assert (await room.say("> 1+1")).endswith("My log has the details.")
+    assert (await room.say("> 1+1")).startswith("Something went wrong")
 
 
 @pytest.mark.parametrize(

@@ -81,10 +81,10 @@ async def test_a_channels_own_python_evaluates_and_the_default_one_defines(room)
 async def test_a_python_that_cannot_start_spoils_only_its_own_answer_and_its_path_is_not_shown(open_room, tmp_path):
     async with AsyncSandbox(pythons={"gone": tmp_path / "python"}) as box:
         room = open_room(box)
-        assert await room.say("@compare 1") == f"{OURS}: 1; gone: (cannot start)"
+        assert await room.say("@compare 1") == f"{OURS}: 1; gone: (a fault on my side)"
         for text in "@py gone 1", "@version":
             reply = await room.say(text, settings=ChannelSettings(python="gone"))
-            assert reply == "That Python cannot start. My log has the details."
+            assert reply == "Something went wrong on my side. My log has the details."
 
 
 def test_check_reports_a_bad_path(tmp_path):
