@@ -145,8 +145,11 @@ paths:
     get:
       summary: Liveness
       security: []
+      parameters:
+        - {name: only, in: query, description: Leaves chat out., schema: {enum: [web]}}
       responses:
         "200": {description: "`ok`", content: {text/plain: {}}}
+        "503": {description: A chat network of this daemon is down., content: {text/plain: {}}}
 
 components:
   securitySchemes:
