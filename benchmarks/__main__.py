@@ -14,7 +14,7 @@ SECTIONS = {
         *(evaluator.replies, evaluator.cold_start, evaluator.policy),
         *(interfaces.interfaces, interfaces.fairness, interfaces.memory, interfaces.jail, interfaces.threads),
         interfaces.snekbox,
-        definitions.definitions,
+        *(definitions.definitions, definitions.strangers),
         *(embedding.rows, embedding.host_calls, embedding.science),
     )
 }

@@ -1,4 +1,4 @@
-"""What a large file of definitions costs."""
+"""What a large file of definitions costs, and what strangers can make others wait."""
 
 import sys
 import tempfile
@@ -8,9 +8,12 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.measure import Goals, medians, ms, table
 from benchmarks.workloads import HELD_OUT
-from evalbot import Sandbox
+from evalbot import Sandbox, Settings
 from evalbot.definitions import Store, open_file
 from evalbot.protocol.messages import Evaluate
+from tests.adapters.irc.servers import Ngircd
+from tests.daemon import Daemon
+from tests.soak.strangers import BEFORE, CHANNELS, FORTY_HANG, Strangers
 
 COUNT = 5000
 
@@ -68,3 +71,13 @@ def definitions(goals: Goals) -> None:
     goals.at_most(f"a reply with {COUNT:,} definitions: its time with none", replies["full"] / replies["empty"], 1.5)
     slowest = max(loads["chat"], loads["file"], loads["pyeval"])
     goals.at_most("loading them", slowest * 1000, round(3000 * loads["python"] + 100), " ms")
+
+
+def strangers(goals: Goals) -> None:
+    """On IRC, with the default limits."""
+    with Ngircd() as server, Daemon(server.network(channels=CHANNELS), sandbox=BEFORE) as daemon:
+        daemon.wait_for(f"joined {CHANNELS[-1]}")
+        waits = Strangers(daemon, server.port, Settings().time_limit).run()
+    table(["the longest wait of", "time"], [[name, ms(seconds)] for name, seconds in waits.items()])
+    for name, seconds in waits.items():
+        goals.at_most(name, seconds * 1000, 5000 if name == FORTY_HANG else 250, " ms")

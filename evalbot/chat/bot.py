@@ -6,28 +6,35 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 
-from evalbot import AsyncSandbox, SandboxBusy, SandboxUnsupported, Stop
+from evalbot import AsyncSandbox, SandboxBusy, SandboxError, SandboxUnsupported, Stop
 from evalbot.chat import repair
 from evalbot.chat.commands import (
+    ADDING,
     COMMANDS,
     EVALUATE,
     JOIN,
     MORE,
     PY,
-    Action,
+    USING_NAMES,
+    WITHOUT_LOADING,
     Call,
+    Command,
     Rank,
     Request,
+    compare,
     describe,
     explain,
+    hidden_modules,
     parse,
 )
 from evalbot.chat.limits import ChatLimits, Limiter, Refused
 from evalbot.chat.messages import Message, Platform, Reply, ScopeKey
 from evalbot.chat.operating import Control, Operation, Order
 from evalbot.chat.replies import Answer, Pager, refusal, say
-from evalbot.definitions import DefinitionsError, Store
+from evalbot.definitions import DefinitionsError, Scope, Store
 from evalbot.service.links import Links
 from evalbot.service.rates import RateLimit, Recent
 
@@ -109,9 +116,11 @@ class Bot:
 
     async def move(self, old: ScopeKey, new: ScopeKey) -> None:
         """Carry a scope's definitions over to a new key. Harmless if repeated."""
-        outcome = await self._box.call(self._store.move, old, new)
-        if not outcome.ok:
-            log.error("the definitions of %s stay where they are, and %s has none: %s", old, new, outcome.result.error)
+        change = await self._box.call(self._store.move, old, new)
+        if change.ok:
+            log.info("any definitions of %s are now those of %s", old, new)
+        else:
+            log.error("the definitions of %s stay where they are, and %s has none: %s", old, new, change.result.error)
 
     def wind_down(self) -> None:
         """Let running requests finish, and refuse the rest."""
@@ -181,14 +190,26 @@ class Bot:
             box = self._box.sync.under(python)
         except ValueError as error:
             return Answer(f"Refused: {error}", status="refused")
-        async with self.limiter.run(message, arrived, changes=command.changes):
-            if stop.is_set():
-                return None
-            scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
-            scope = scope.under(python)
-            time_limit = message.settings.time_limit or self._box.settings.time_limit
-            call = Call(message, argument, box, scope, stop, time_limit, request.transcript)
-            answer = await self._box.call(_perform, command.action, call)
+        scope = self._store.scope(message.scope or NO_DEFINITIONS, message.persistent and bool(message.scope))
+        if stop.is_set():  # the scope may have been forgotten, and this one is somebody else's
+            return None
+        scopes = [scope.under(name) for name in (box.pythons if command.action is compare else [python])]
+        scope = scope.under(python)
+        time_limit = message.settings.time_limit or self._box.settings.time_limit
+        call = Call(message, argument, box, scope, stop, time_limit, request.transcript)
+        for each in scopes if command.action not in WITHOUT_LOADING else ():
+            arrived += await self._load(each, arrived, stop)
+        async with self.limiter.changing(message, arrived) if command.action in ADDING else nullcontext():
+            answer = await self.limiter.run(
+                message.user,
+                lambda attempt: self._box.call(_perform, command, call._replace(stop=attempt)),
+                lambda answer: answer.changed,
+                arrived,
+                stop,
+                len(scopes),
+            )
+        if stop.is_set():
+            return None
         if _was_quotation(request, message, answer):
             return None
         if request.implied and _is_not_code(answer) and (repair.is_prose(argument) or repair.is_one_word(argument)):
@@ -197,10 +218,30 @@ class Bot:
             answer = answer._replace(notes=(*answer.notes, f"skipped {describe(skipped)}"))
         return answer
 
+    async def _load(self, scope: Scope, arrived: float, stop: Stop) -> float:
+        """Returns the seconds that it took. They are charged to the scope, and not to whoever happened to ask first."""
+        if scope.is_loaded():
+            return 0
+        started, key = time.monotonic(), (scope.name, scope.persistent)
+        async with self.limiter.loading(key):
+            if not scope.is_loaded():
+                with suppress(SandboxError):  # the command meets it again, and reports it
+                    await self.limiter.run(
+                        key,
+                        lambda attempt: self._box.call(partial(scope.load, stop=attempt)),
+                        lambda result: result.ok,
+                        arrived,
+                        stop,
+                    )
+        return time.monotonic() - started
 
-def _perform(action: Action, call: Call) -> Answer:
+
+def _perform(command: Command, call: Call) -> Answer:
+    assert command.action
     try:
-        return action(call)
+        notes = hidden_modules(call) if command.action in USING_NAMES else ()
+        answer = command.action(call)
+        return answer._replace(notes=answer.notes + notes)
     except (DefinitionsError, SandboxUnsupported) as error:
         return Answer(f"Refused: {error}", status="refused")
     except SandboxBusy:

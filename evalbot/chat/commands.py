@@ -8,7 +8,7 @@ import enum
 import logging
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from evalbot.chat import operating
 from evalbot.chat.messages import Message, Platform
 from evalbot.chat.repair import is_one_word, without_colours
 from evalbot.chat.replies import Answer, Voice, count, from_result, lines, printed, read_as, say
-from evalbot.definitions import Change, Scope, Skipped
+from evalbot.definitions import Change, Entry, Scope, Skipped
 from evalbot.protocol.messages import CheckProperty, Evaluate, ShowDoc, ShowType, Snippet, TimeSnippet, Timing
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ UNTIL_RESTART = "kept until the bot restarts"
 MANUAL = "https://docs.python.org/"
 _MANUAL_PATH = re.compile(r"3\.\d{1,2}/(?:library|reference)/\w[\w.-]{0,40}\.html#[\w.-]{1,60}", re.ASCII)
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
+NAMES_IN_NOTE = 5
 NOISE = 1.05  # a smaller ratio of two timings does not repeat from one run to the next
 
 
@@ -139,53 +140,83 @@ def _duration(seconds: float) -> str:
 
 def define(call: Call) -> Answer:
     escaped_newlines = call.message.platform.escaped_newlines
-    outcome = call.scope.define(
+    change = call.scope.define(
         call.argument,
         **call.signature,
         repair=True,
         escaped_newlines=escaped_newlines,
+        alone=call.message.private,
         stop=call.stop,
         time_limit=call.time_limit,
     )
-    if not (outcome.ok and outcome.entry):
-        return from_result(outcome.result, call.argument)
-    notes: tuple[str, ...] = (outcome.entry.label,)
+    if not (change.ok and change.entry):
+        return from_result(change.result, call.argument)
+    notes: tuple[str, ...] = (change.entry.label, *_displaced(change))
+    if varies := change.entry.varies:
+        notes += (f"{_some(varies)} may depend on the clock or entropy, and change at a reload",)
+    if change.hiding:
+        notes += (f"hides the module {_some(change.hiding)}",)
     if (own := call.message.settings.python) and call.box.under(own) is not call.box:
         notes += (f"checked under {call.box.pythons[0]}",)
     if not call.scope.persistent:
         notes += (UNTIL_RESTART if call.message.persistent else MEMORY_ONLY,)
-    text = lines(f"Defined {', '.join(outcome.names)}".rstrip(), printed(outcome.result))
-    return Answer(text, notes=notes + read_as(outcome.result), changed=True)
+    text = lines(f"Defined {', '.join(change.names)}".rstrip(), printed(change.result))
+    return Answer(text, notes=notes + read_as(change.result), changed=True)
 
 
 def undefine(call: Call) -> Answer:
-    outcome = call.scope.undefine(call.argument, **call.signature)
+    change = call.scope.undefine(call.argument, **call.signature, alone=call.message.private)
     text = f"Undefined {call.argument}"
-    if outcome.used_by:
-        text += f", but {', '.join(outcome.used_by)} still use{'s' * (len(outcome.used_by) == 1)} {call.argument}"
-    return Answer(text, changed=True) if outcome.ok else from_result(outcome.result)
+    if change.used_by:
+        text += f", but {', '.join(change.used_by)} still use{'s' * (len(change.used_by) == 1)} {call.argument}"
+    return Answer(text, notes=_displaced(change), changed=True) if change.ok else from_result(change.result)
 
 
 def undo(call: Call) -> Answer:
-    return _taken_back(call.scope.undo(**call.signature))
+    return _taken_back(call.scope.undo(**call.signature, stop=call.stop), call)
 
 
 def revert(call: Call) -> Answer:
-    return _taken_back(call.scope.revert(int(call.argument.lstrip("#")), **call.signature))
+    return _taken_back(call.scope.revert(int(call.argument.lstrip("#")), **call.signature, stop=call.stop), call)
 
 
-def _taken_back(outcome: Change) -> Answer:
-    if not (outcome.ok and outcome.entry):
-        return from_result(outcome.result)
-    names = f" ({', '.join(outcome.names)})" if outcome.names else ""
-    broken = f". No longer loading: {describe(outcome.broken)}" if outcome.broken else ""
-    return Answer(f"Took back {outcome.entry.label}{names}{broken}", changed=True)
+def _taken_back(change: Change, call: Call) -> Answer:
+    if not (change.ok and change.entry):
+        return from_result(change.result)
+    names = f" ({', '.join(change.names)})" if change.names else ""
+    broken = f". No longer loading: {describe(change.broken)}" if change.broken else ""
+    notes = [f"it was {_whose(change.entry)}"] * (change.entry.owner != call.signature["owner"])
+    notes += [f"changes the value of {_some(change.altered)}"] * bool(change.altered)
+    return Answer(f"Took back {change.entry.label}{names}{broken}", notes=tuple(notes), changed=True)
+
+
+def _displaced(change: Change) -> tuple[str, ...]:
+    """What it did to other people's names."""
+    groups: dict[str, list[str]] = {}
+    for name, entry in change.displaced:
+        verb = "replaces" if change.entry and name in change.entry.binds and name in change.names else "removes"
+        groups.setdefault(f"{verb} {_whose(entry)}", []).append(name)
+    return tuple(f"{what} {_some(names)}" for what, names in groups.items())
+
+
+def hidden_modules(call: Call) -> tuple[str, ...]:
+    """A note on each name in the code that looks like a module, but is somebody's definition."""
+    hiding = call.scope.hiding(call.argument, repair=True, escaped_newlines=call.message.platform.escaped_newlines)
+    return tuple(f"{name} is {_whose(entry)}, from {entry.label}, and not the module" for name, entry in hiding.items())
+
+
+def _whose(entry: Entry) -> str:
+    return f"{entry.author or 'the operator'}'s"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMES_IN_NOTE]) + f" and {len(names) - NAMES_IN_NOTE} more" * (len(names) > NAMES_IN_NOTE)
 
 
 def reset(call: Call) -> Answer:
-    outcome = call.scope.reset()
-    if not outcome.ok:
-        return from_result(outcome.result)
+    change = call.scope.reset()
+    if not change.ok:
+        return from_result(change.result)
     archived = " The old file is archived." if call.scope.persistent else ""
     return Answer(f"Reset: nothing is defined here now.{archived}", Voice.BOT, changed=True)
 
@@ -217,6 +248,11 @@ def describe(skipped: Iterable[Skipped]) -> str:
     return "; ".join(f"{each.entry.label}, {each.reason}" for each in skipped)
 
 
+ADDING = (define, undefine)  # the actions that add an entry
+USING_NAMES = (evaluate, compare, show_type, show_doc, check, time_snippets, define)
+WITHOUT_LOADING = (revert, reset, show_version)  # the first two must work on definitions that no longer load
+
+
 class Rank(enum.Enum):
     """Who may use a command. The values are those of a channel's `let` setting, and admins."""
 
@@ -246,7 +282,7 @@ class Command:
 
     def rank_in(self, message: Message) -> Rank:
         """A channel's `let` setting covers all that adds an entry. Anyone may take back their own."""
-        return Rank(message.settings.let) if self.action in (define, undefine) else self.rank
+        return Rank(message.settings.let) if self.action in ADDING else self.rank
 
     def accepts(self, argument: str) -> bool:
         if self.parameter == "N":

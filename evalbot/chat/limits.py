@@ -1,16 +1,19 @@
 """Chat's limits: the `chat` section of the configuration, and the queues and rates that enforce it."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
+from evalbot import Stop
 from evalbot.chat.messages import Message
 from evalbot.service.rates import RateLimit
-from evalbot.service.scheduler import Bounds, Scheduler
+from evalbot.service.scheduler import Bounds, KeyedQueue, Scheduler
+
+T = TypeVar("T")
 
 # Slots that slow users cannot take, so that any number of repeated endless loops cannot hold up a quick request.
 RESERVED_SLOTS = 2
@@ -37,7 +40,7 @@ class Refused(Exception):
 
 
 class Limiter:
-    """A request waits for its user's earlier ones, then for other changes to its scope, and last for a slot."""
+    """A request waits for its user's earlier ones, for its scope to load or be free to change, and last for a slot."""
 
     def __init__(self, limits: ChatLimits, max_running: int) -> None:
         self._max_running = max_running
@@ -46,6 +49,7 @@ class Limiter:
         self._scheduler = Scheduler(max_running, bounds, reserved=RESERVED_SLOTS)
         self._users = self._scheduler.add_queue(1, bounds)
         self._scopes = self._scheduler.add_queue(1, bounds)
+        self._loads = KeyedQueue()  # no bound on the wait, since loading has its own
         self.closed = False
         self.set_limits(limits)
 
@@ -53,13 +57,14 @@ class Limiter:
         """What is already waiting keeps its place."""
         self._limits, self._max_admitted = limits, self._max_running + limits.waiting_in_all
         self._rate.per_minute = limits.requests_per_minute
-        for queue in self._scheduler.queues:
+        self._scheduler.bounds = self._scheduler.bounds._replace(max_seconds=limits.wait_seconds)
+        for queue in self._users, self._scopes:
             queue.bounds = queue.bounds._replace(max_seconds=limits.wait_seconds)
         self._users.bounds = self._users.bounds._replace(max_waiting=limits.waiting_per_user)
 
     @property
     def waiting(self) -> int:
-        return self._scheduler.waiting
+        return self._scheduler.waiting + self._loads.waiting
 
     @asynccontextmanager
     async def admit(self, message: Message) -> AsyncIterator[float]:
@@ -76,13 +81,30 @@ class Limiter:
         async with users.slot(message.user):
             yield arrived
 
-    @asynccontextmanager
-    async def run(self, message: Message, arrived: float, *, changes: bool) -> AsyncIterator[None]:
-        """Hold a slot. Requests that change a scope's definitions go one at a time."""
-        async with (
-            self._scopes.slot(message.scope, since=arrived) if changes else nullcontext(),
-            self._scheduler.run(message.user, since=arrived),
-        ):
-            if self.closed:
-                raise Refused("I am shutting down, and have not run that.")
-            yield
+    def loading(self, scope: Hashable) -> AbstractAsyncContextManager[None]:
+        """One request loads a scope, and the others wait here, where they hold no slot."""
+        return self._loads.slot(scope)
+
+    def changing(self, message: Message, arrived: float) -> AbstractAsyncContextManager[None]:
+        """New definitions in a scope go one at a time, as each has to run on top of the last."""
+        return self._scopes.slot(message.scope, since=arrived)
+
+    async def run(
+        self,
+        user: Hashable,
+        work: Callable[[Stop], Awaitable[T]],
+        stands: Callable[[T], bool],
+        arrived: float,
+        stop: Stop,
+        slots: int = 1,
+    ) -> T:
+        """Do the work in a slot. If it is preempted it starts again later, unless its result `stands` all the same."""
+        while True:
+            attempt = Stop()
+            async with self._scheduler.run(user, since=arrived, slots=slots, preempt=attempt.set) as turn:
+                if self.closed:
+                    raise Refused("I am shutting down, and have not run that.")
+                stop.watch(attempt.set)  # for good: if this task is cancelled, `stop` is set after it has left
+                result = await work(attempt)
+            if not turn.preempted or stop.is_set() or stands(result):
+                return result

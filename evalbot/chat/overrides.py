@@ -30,9 +30,10 @@ class Membership(msgspec.Struct, frozen=True, omit_defaults=True):
     password: str | None = None
 
 
-class Saved(msgspec.Struct):
+class Saved(msgspec.Struct, omit_defaults=True):
     ignores: dict[str, dict[str, Ignore]] = {}  # by network or channel, then by whom the command named
     channels: dict[str, dict[str, Membership]] = {}  # by network, then by channel
+    moves: list[tuple[tuple[str, ...], tuple[str, ...]]] = []  # old and new keys of the scopes that are yet to move
 
 
 class TooManyIgnores(Exception):
@@ -100,9 +101,19 @@ class Overrides:
                 if membership.password or membership.joined != is_configured(channel)
             }
 
+    @property
+    def moves(self) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        return self._saved.moves
+
+    async def begin_move(self, old: tuple[str, ...], new: tuple[str, ...]) -> None:
+        """Keep it in `moves` until `move` is called, so that a crash in between does not lose it."""
+        async with self._change() as saved:
+            saved.moves = [*dict.fromkeys([*saved.moves, (old, new)])]
+
     async def move(self, old: tuple[str, ...], new: tuple[str, ...]) -> None:
         """Give a channel's ignores and membership to its new key."""
         async with self._change() as saved:
+            saved.moves = [move for move in saved.moves if move != (old, new)]
             saved.ignores.setdefault("/".join(new), {}).update(saved.ignores.pop("/".join(old), {}))
             channels = saved.channels.get("/".join(old[:-1]), {})
             if membership := channels.pop(old[-1], None):
@@ -125,6 +136,7 @@ def _tidy_copy(saved: Saved) -> Saved:
     return Saved(
         {place: here for place, here in ignores.items() if here},
         {network: dict(here) for network, here in saved.channels.items() if here},
+        saved.moves,
     )
 
 

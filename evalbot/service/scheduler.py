@@ -7,15 +7,20 @@ scheduler's slots. Since it holds no slot while it is in the earlier queues, a f
 import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
 from evalbot.service.rates import Recent
 
-# A user whose last request ran for longer counts as slow. Ordinary requests take milliseconds.
+# Each user's recent running time is counted, and halves in this long.
+HALF_LIFE_SECONDS = 60
+# A user with more than this is slow. Ordinary requests take milliseconds.
 SLOW_SECONDS = 0.5
+# How long a request may keep a reserved slot from a quick user who waits for it.
+RESERVED_SECONDS = 0.1
 
 
 class Bounds(NamedTuple):
@@ -25,6 +30,15 @@ class Bounds(NamedTuple):
     max_seconds: float | None = None
     when_full: Callable[[], Exception] = asyncio.QueueFull
     when_late: Callable[[], Exception] = TimeoutError
+
+    async def wait(self, awaitable: Awaitable[object], since: float | None) -> None:
+        """The wait is counted from `since`, by time.monotonic, or else from now."""
+        seconds = self.max_seconds
+        try:
+            async with asyncio.timeout(seconds if seconds is None or since is None else since + seconds - monotonic()):
+                await awaitable
+        except TimeoutError:
+            raise self.when_late() from None
 
 
 UNBOUNDED = Bounds()
@@ -55,15 +69,17 @@ class KeyedQueue:
     ) -> AsyncIterator[None]:
         """Wait for one of the key's slots, and hold it.
 
-        The wait is counted from `since`, by time.monotonic, or else from now. A request that is `resuming` is half
-        done, so the bounds do not apply to it.
+        See Bounds.wait for `since`. A request that is `resuming` is half done, so the bounds do not apply to it.
         """
         if not resuming:
             self.refuse_if_full(key)
         semaphore = self._semaphores.setdefault(key, asyncio.Semaphore(self.slots))
         self.lengths[key] += 1
         try:
-            await self._acquire(semaphore, None if resuming else self.bounds.max_seconds, since)
+            if resuming or not semaphore.locked():
+                await semaphore.acquire()
+            else:
+                await self.bounds.wait(semaphore.acquire(), since)
             try:
                 yield
             finally:
@@ -73,45 +89,108 @@ class KeyedQueue:
             if not self.lengths[key]:
                 del self.lengths[key], self._semaphores[key]
 
-    async def _acquire(self, semaphore: asyncio.Semaphore, seconds: float | None, since: float | None) -> None:
-        if seconds is None or not semaphore.locked():
-            await semaphore.acquire()
-            return
-        try:
-            async with asyncio.timeout(seconds if since is None else since + seconds - monotonic()):
-                await semaphore.acquire()
-        except TimeoutError:
-            raise self.bounds.when_late() from None
+
+@dataclass(eq=False)
+class Turn:
+    """One request's wait for slots, and then its hold on them."""
+
+    usage: float  # its user's, when it arrived
+    slots: int
+    preempt: Callable[[], object] | None
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+    started: float = 0
+    preempted: bool = False
 
 
 class Scheduler:
-    """Runs `slots` requests at once. Slow users cannot take the `reserved` ones, which are left for quick requests."""
+    """Runs `slots` requests at once. Of those that wait, the one whose user has run least lately goes first.
+
+    The `reserved` slots are for quick requests. Slow users cannot take them. Anyone else can, but since nobody knows
+    how long a request will run, one that stays there while a quick user waits is preempted.
+    """
 
     def __init__(self, slots: int, bounds: Bounds = UNBOUNDED, *, reserved: int = 0) -> None:
-        self.queues: list[KeyedQueue] = []
-        self._all = self.add_queue(slots, bounds)
-        self._slow = self.add_queue(slots - reserved, bounds) if reserved else None
-        self._last_seconds: Recent[Hashable, float] = Recent()
+        self.bounds = bounds
+        self._queues: list[KeyedQueue] = []
+        self._slots, self._unreserved = max(1, slots), max(1, slots - reserved)
+        self._waiting: list[Turn] = []
+        self._running: list[Turn] = []  # in the order of their start
+        self._usage: Recent[Hashable, tuple[float, float]] = Recent()  # seconds, and when they were counted
+        self._timer: asyncio.TimerHandle | None = None
 
     def add_queue(self, slots: int, bounds: Bounds) -> KeyedQueue:
         """A queue for requests to pass before `run`. Those that wait in it count in `waiting`."""
-        self.queues.append(queue := KeyedQueue(slots, bounds))
+        self._queues.append(queue := KeyedQueue(slots, bounds))
         return queue
 
     @property
     def waiting(self) -> int:
-        return sum(queue.waiting for queue in self.queues)
+        return len(self._waiting) + sum(queue.waiting for queue in self._queues)
 
     @asynccontextmanager
-    async def run(self, user: Hashable, *, since: float | None = None, resuming: bool = False) -> AsyncIterator[None]:
-        """Wait for a slot to run in, hold it, and note how long `user` held it. See KeyedQueue.slot."""
-        slow = self._slow if self._last_seconds.get(user, 0) > SLOW_SECONDS else None
-        async with (
-            slow.slot(since=since, resuming=resuming) if slow else nullcontext(),
-            self._all.slot(since=since, resuming=resuming),
-        ):
-            started = monotonic()
-            try:
-                yield
-            finally:
-                self._last_seconds.put(user, monotonic() - started)
+    async def run(
+        self,
+        user: Hashable,
+        *,
+        since: float | None = None,
+        resuming: bool = False,
+        slots: int = 1,
+        preempt: Callable[[], object] | None = None,
+    ) -> AsyncIterator[Turn]:
+        """Wait for slots to run in, hold them, and charge the time to `user`. See KeyedQueue.slot.
+
+        `preempt` must end the work soon. The caller then finds the turn `preempted`, and may ask for another.
+        """
+        self._waiting.append(turn := Turn(self._usage_of(user), min(slots, self._unreserved), preempt))
+        try:
+            self._dispatch()
+            if not turn.granted.is_set():
+                bounds = UNBOUNDED if resuming else self.bounds
+                if len(self._waiting) > bounds.max_waiting:
+                    raise bounds.when_full()
+                await bounds.wait(turn.granted.wait(), since)
+            yield turn
+        finally:
+            if turn.granted.is_set():
+                self._running.remove(turn)
+                # Two preemptions make a user slow, so no request is preempted again and again.
+                seconds = (monotonic() - turn.started) * turn.slots + turn.preempted * SLOW_SECONDS / 2
+                self._usage.put(user, (self._usage_of(user) + seconds, monotonic()))
+            else:
+                self._waiting.remove(turn)
+            self._dispatch()
+
+    def _usage_of(self, user: Hashable) -> float:
+        now = monotonic()
+        seconds, then = self._usage.get(user, (0, now))
+        return seconds * math.exp2((then - now) / HALF_LIFE_SECONDS)
+
+    def _dispatch(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        while self._waiting:
+            turn = min(self._waiting, key=lambda each: each.usage)
+            is_quick = turn.usage <= SLOW_SECONDS
+            if _slots_of(self._running) + turn.slots > (self._slots if is_quick else self._unreserved):
+                if is_quick and self._unreserved < self._slots:
+                    self._free_reserved_slots()
+                    self._timer = asyncio.get_running_loop().call_later(RESERVED_SECONDS / 5, self._dispatch)
+                return
+            self._waiting.remove(turn)
+            self._running.append(turn)
+            turn.started = monotonic()
+            turn.granted.set()
+
+    def _free_reserved_slots(self) -> None:
+        """The newest go first, as they have least to lose."""
+        lasting = [
+            turn for turn in self._running if monotonic() - turn.started > RESERVED_SECONDS and not turn.preempted
+        ]
+        while _slots_of(lasting) > self._unreserved:
+            if preempt := (turn := lasting.pop()).preempt:
+                turn.preempted = True
+                preempt()
+
+
+def _slots_of(turns: list[Turn]) -> int:
+    return sum(turn.slots for turn in turns)

@@ -65,6 +65,47 @@ async def test_any_number_of_repeated_slow_jobs_leave_room_for_a_quick_one(room)
     assert not any(task.done() for task in loops)
 
 
+async def test_strangers_who_take_every_slot_give_way_to_a_quick_request(room):
+    loops = [room.start(text, f"user{number}") for number in range(PLACES * 2) for text in ("> 1", ENDLESS)][1::2]
+    await room.until_running(PLACES)
+    assert await quickly(room, "> 1+1", "bob") == "2"
+    assert not any(task.done() for task in loops)
+
+
+async def test_a_preempted_request_runs_again_and_defines_once(room):
+    loops = [room.start(ENDLESS, f"user{number}") for number in range(PLACES - 1)]
+    await room.until_running(PLACES - 1)
+    definition = room.start("@let a = time.sleep(2)")
+    await room.until_running(PLACES)
+    assert await quickly(room, "> 1+1", "bob", scope=("test", "#b")) == "2"
+    for task in loops:
+        task.cancel()
+    assert await definition == "Defined a (entry 1)"
+
+
+async def test_those_who_wait_for_a_channel_to_load_hold_no_slot(room):
+    await room.say("@let a = 1")
+    (path,) = room.folder.glob("*.py")
+    path.write_text("time.sleep(50)")
+    waiting = [room.start("> a", f"user{number}") for number in range(PLACES * 3)]
+    await room.until_running(1)
+    assert await quickly(room, "> 1+1", "bob", scope=("test", "#b")) == "2"
+    assert room.bot.limiter.waiting == len(waiting) - 1
+
+
+async def test_a_slow_undo_delays_no_definition(room):
+    await room.say("@let early = 1", "eve")
+    await room.say("@let slow = 'early' in globals() or time.sleep(50)")
+    (path,) = room.folder.glob("*.py")
+    path.write_text(path.read_text().replace('"seconds": ', '"seconds": 50, "was": '))
+    assert await room.say("> slow") == "True"
+    undo = room.start("@undo", "eve")
+    await room.until_running(1)
+    assert await quickly(room, "@let b = 1", "bob") == "Defined b (entry 3)"
+    assert await quickly(room, "@undo", "bob") == "Took back entry 3 (b)"
+    assert not undo.done()
+
+
 async def test_slow_definitions_do_not_delay_their_channel(room):
     await room.say("@let a = 1")
     definitions = [room.start("@let a = time.sleep(50)", f"user{number}") for number in range(PLACES * 2)]

@@ -66,3 +66,53 @@ async def test_slow_users_leave_the_reserved_slots_free(monkeypatch):
         with pytest.raises(asyncio.QueueFull):
             await enter(slots.run("mallory"))
         assert await enter(slots.run("bob")) == "ran"
+
+
+async def test_a_quick_request_does_not_make_a_slow_user_quick_but_time_does(monkeypatch):
+    now = 0
+    monkeypatch.setattr(scheduler, "monotonic", lambda: now)
+    slots = Scheduler(2, Bounds(max_waiting=0), reserved=1)
+    async with slots.run("mallory"):
+        now += 5
+    await enter(slots.run("mallory"))
+    async with slots.run("eve"):
+        with pytest.raises(asyncio.QueueFull):
+            await enter(slots.run("mallory"))
+        now += 4 * scheduler.HALF_LIFE_SECONDS
+        assert await enter(slots.run("mallory")) == "ran"
+
+
+async def test_whoever_has_run_least_goes_first(monkeypatch):
+    now, order = 0, []
+    monkeypatch.setattr(scheduler, "monotonic", lambda: now)
+    slots = Scheduler(1)
+
+    async def request(user, seconds=0):
+        nonlocal now
+        async with slots.run(user):
+            order.append(user)
+            now += seconds
+
+    await request("heavy", 9)
+    await request("light", 1)
+    async with slots.run("eve"):
+        waiting = [asyncio.create_task(request(user)) for user in ("heavy", "light", "new", "newer")]
+        await asyncio.sleep(0)
+    await asyncio.gather(*waiting)
+    assert order[2:] == ["new", "newer", "light", "heavy"]
+
+
+async def test_only_what_lasts_in_a_reserved_slot_is_preempted_and_only_for_somebody():
+    slots, stopped = Scheduler(3, reserved=1), {user: asyncio.Event() for user in ("wide", "last")}
+
+    async def endless(user, width):
+        async with slots.run(user, slots=width, preempt=stopped[user].set) as turn:
+            await stopped[user].wait()
+        return turn.preempted
+
+    wide, last = asyncio.create_task(endless("wide", 2)), asyncio.create_task(endless("last", 1))
+    await asyncio.sleep(2 * scheduler.RESERVED_SECONDS)
+    assert not last.done()
+    assert await enter(slots.run("bob")) == "ran"
+    stopped["wide"].set()
+    assert (await wide, await last, slots.waiting) == (False, True, 0)

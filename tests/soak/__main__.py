@@ -1,4 +1,4 @@
-"""Steady load, then faults under load, then steady load again, SIGKILL, and overload. Any broken promise raises."""
+"""Steady load, faults under load, steady load again, strangers, SIGKILL, and overload. A broken promise raises."""
 
 import asyncio
 import os
@@ -14,6 +14,7 @@ from tests.adapters.irc.servers import Ngircd
 from tests.adapters.web.client import Client
 from tests.daemon import Daemon
 from tests.sandbox.processes import family, pss_mb, stat_of
+from tests.soak import strangers
 from tests.soak.faults import Faults
 from tests.soak.overload import overload
 from tests.soak.users import User
@@ -21,7 +22,14 @@ from tests.support import free_port, wait_until
 
 USERS = 10
 CHANNELS = [f"#c{number}" for number in range(50)]
-SANDBOX = {"time_limit": 1, "memory_limit_mb": 64, "max_running": 16, "state_memory_mb": 256, "modules": ["ctypes"]}
+TIME_LIMIT = 2  # enough for any honest request on a busy machine
+SANDBOX = {
+    "time_limit": TIME_LIMIT,
+    "memory_limit_mb": 64,
+    "max_running": 16,
+    "state_memory_mb": 256,
+    "modules": ["ctypes"],
+}
 # What may differ between two quiet moments: definitions are added, and a state's spare child may be missing, or may
 # have touched more or fewer pages while it waited.
 SLACK = {"daemon MB": 15, "sandbox MB": 2.5 * len(CHANNELS), "descriptors": 3 * 8, "processes": 8, "temporary files": 0}
@@ -71,10 +79,18 @@ def soak(evaluations, folder):
     disk, temporary = folder / "disk", folder / "temporary"
     mount_small_disk(disk)
     temporary.mkdir()
-    sections = {"definitions": str(disk), "sandbox": SANDBOX}
+    sections = {
+        "definitions": str(disk),
+        "sandbox": SANDBOX | strangers.BEFORE,
+        "definition_limits": {"load_seconds": 6 * TIME_LIMIT},
+    }
     with (
         Ngircd() as server,
-        Daemon(server.network(channels=CHANNELS), environment={"TMPDIR": str(temporary)}, **sections) as daemon,
+        Daemon(
+            server.network(channels=[*strangers.CHANNELS, *CHANNELS]),
+            environment={"TMPDIR": str(temporary)},
+            **sections,
+        ) as daemon,
     ):
         users = [User(number, server.port, CHANNELS[number::USERS]) for number in range(USERS)]
         faults = Faults(daemon, server, disk)
@@ -84,6 +100,12 @@ def soak(evaluations, folder):
             load(name, users, evaluations * share // 20, injected)
             print("holding", now := holdings(daemon, users, temporary))
             assert all(now[what] <= first[what] + SLACK[what] for what in SLACK)
+
+        waits = strangers.Strangers(daemon, server.port, TIME_LIMIT).run()
+        print("waits:", {name: f"{seconds * 1000:.0f} ms" for name, seconds in waits.items()})
+        # These only show that nobody waited for a stranger's code. The benchmarks have the figures.
+        assert waits.pop(strangers.FORTY_HANG) < 40 * TIME_LIMIT / 4
+        assert max(waits.values()) < TIME_LIMIT
 
         daemon.process.kill()
         daemon.process.wait()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -53,6 +53,7 @@ class _Adapter:
     async def run(self, stopping: asyncio.Event) -> None:
         try:
             await until_set(stopping, self._listen())
+            await self._chats.until_recorded()
             await self._poller.confirm()
             await self._chats.until_idle()
             await self._tasks.wait(_LAST_DELIVERY_SECONDS)
@@ -73,7 +74,7 @@ class _Adapter:
             log.warning(_PRIVACY_WARNING, api.username)
         menu = self._tasks.start(retry("set the menu", partial(api.set_my_commands, self._bot.menu())))
         try:
-            await self._poller.run(self._receive)
+            await self._poller.run(self._receive, self._chats.until_recorded)
         finally:
             menu.cancel()
 
@@ -100,7 +101,10 @@ class _Poller:
         # The method that the library recommends fails the whole batch if one update cannot be parsed.
         warnings.filterwarnings("ignore", "Please use 'Bot.getUpdates'")
 
-    async def run(self, receive: Callable[[telegram.Update], None]) -> NoReturn:
+    async def run(
+        self, receive: Callable[[telegram.Update], None], until_safe: Callable[[], Awaitable[None]]
+    ) -> NoReturn:
+        """Each poll confirms the batch before it, so it first waits for `until_safe`."""
         while True:
             batch = await retry("fetch updates", self._poll, permanent=())
             # An empty batch clears the offset: after a quiet week, ids start again from a random number.
@@ -111,6 +115,7 @@ class _Poller:
                     receive(telegram.Update.de_json(update, self._api))
                 except Exception:
                     log.exception("skipped update %s, which could not be read", update["update_id"])
+            await until_safe()
 
     async def _poll(self) -> list[dict[str, Any]]:
         try:

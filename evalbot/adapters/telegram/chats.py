@@ -30,6 +30,7 @@ class Chats:
         self._network = network
         self._running: dict[asyncio.Event, int] = {}  # each request's end -> its chat
         self._migrating: dict[int, asyncio.Task[None]] = {}  # by new id, while the definitions are being moved
+        self._recording: set[asyncio.Task[None]] = set()  # that write a migration's start to disk
         self._log_ignored_once = lru_cache(1024)(partial(log.info, "ignoring chat %d, which is not in telegram.chats"))
 
     def serves(self, chat_id: int) -> bool:
@@ -63,10 +64,25 @@ class Chats:
             log.warning("group %d is now supergroup %d, and is still served. Update telegram.chats or groups", old, new)
         network.former_ids[new] = old
         if new not in self._migrating:
-            self._migrating[new] = self._tasks.start(self._move(old, new))
+            self._recording.add(recording := self._tasks.start(self._record(old, new)))
+            recording.add_done_callback(self._recording.discard)
+            self._migrating[new] = self._tasks.start(self._move(old, new, recording))
 
-    async def _move(self, old: int, new: int) -> None:
+    async def until_recorded(self) -> None:
+        """Wait until a crash could lose no migration. Telegram does not repeat an update once it is confirmed."""
+        if self._recording:
+            await asyncio.wait(self._recording)
+
+    async def _record(self, old: int, new: int) -> None:
+        log.info("group %d is moving to %d", old, new)
         try:
+            await self._network.overrides.begin_move(scope_of(old), scope_of(new))
+        except OSError as error:
+            log.error("cannot record that, so a crash now would leave its definitions under the old id: %s", error)
+
+    async def _move(self, old: int, new: int, recording: asyncio.Task[None]) -> None:
+        try:
+            await recording
             await self.until_idle(old)  # a /let may still be running there
             await self._bot.move(scope_of(old), scope_of(new))
             await self._network.overrides.move(scope_of(old), scope_of(new))
@@ -74,7 +90,9 @@ class Chats:
             del self._migrating[new]
 
     async def find_migrations(self, api: telegram.Bot) -> None:
-        """Learn which listed groups have a new id. Telegram remembers, so the bot need not store them."""
+        """Finish the moves that a crash cut short, and ask Telegram which listed groups have a new id."""
+        for old, new in self._network.overrides.moves:
+            self.migrate(int(old[-1]), int(new[-1]))
         for chat_id in [chat_id for chat_id in self._network.listed() if _SUPERGROUPS_BELOW < chat_id < 0]:
             try:
                 # Calls that only read may succeed on the old id. This is the least visible one that writes.

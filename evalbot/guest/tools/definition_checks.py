@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _ABSENT = object()
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # since Python 3.15
+_SET_UP_ON_USE = ("tempfile", "mimetypes")  # these modules fill in their own public names
 _THREAD_SECONDS = 0.2  # for the workers of a pool that was just shut down to end
 
 
@@ -67,7 +68,11 @@ class Snapshot:
             *map(sys.modules.get, interpreter.auto_import.modules),
         )
         modules = {value for value in named if type(value) is ModuleType and vars(value) is not self._builtins}
-        self._modules = [(module.__name__, vars(module), vars(module).copy()) for module in modules]
+        self._modules = [
+            (module.__name__, vars(module), vars(module).copy())
+            for module in modules
+            if module.__name__ not in _SET_UP_ON_USE
+        ]
 
     def check(self, tree: _ast.Module, bound: list[str]) -> None:
         """Raises Rejected. `bound` has the global names that the definition changed."""

@@ -52,6 +52,22 @@ def test_a_migration_during_downtime_is_followed(standin, start, chats, announce
     assert standin.ask("> a", NEW) == "1"
 
 
+def test_a_migration_that_sigkill_cuts_short_is_finished(standin, start):
+    first = start(sandbox={"time_limit": 60})
+    standin.ask("/let a = 1", OLD)
+    standin.say("> time.sleep(50)", OLD, user(2))  # the move waits for it
+    standin.migrate(OLD, NEW)
+    for _ in range(2):  # the second comes in a later batch, so the migration's is confirmed
+        assert standin.ask("> 1", group(6)) == "1"
+    assert f"group {OLD['id']} is moving" in first.log
+    first.process.kill()
+    first.process.wait()
+    second = start()
+    assert standin.ask("> a", NEW) == "1"
+    second.stop()
+    assert "moving" not in start().connected().log
+
+
 def test_a_missed_migration_is_mended_by_renaming_the_file(standin, start, tmp_path):
     first = start()
     standin.ask("/let a = 1", OLD)
