@@ -16,7 +16,7 @@ import struct
 from time import monotonic
 
 from evalbot.confine import libc, seccomp
-from evalbot.confine.broker_paths import WRITABLE, Tree, error, is_within
+from evalbot.confine.broker_paths import PATH_MAX, WRITABLE, Tree, error, is_within
 from evalbot.confine.broker_storage import BLOCK_BYTES, Quota, Storage, inode_of, removal, remove
 from evalbot.protocol.messages import LIBRARIES_ONLY, MAX_SCRATCH_INODES, WORKING_FOLDER
 
@@ -35,7 +35,7 @@ _O_TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_APPEND | os.O_DIRECTORY  # those that are passed on
 _OPENDIR = os.O_RDONLY | os.O_NONBLOCK | os.O_DIRECTORY
 _MODE_BITS = 0o1777  # never set-user-ID or set-group-ID
-_PATH_MAX, _IOV_MAX = 4096, 1024
+_IOV_MAX = 1024
 _FSTAT = seccomp.number_of("fstat")  # libc has no function of that name before glibc 2.33
 _STAT_BYTES = 144 if os.uname().machine in ("x86_64", "ppc64le", "s390x") else 128
 _STATFS = struct.Struct("7q8x3q32x")  # type, block size, blocks (all, free, usable), inodes (all, free), name, fragment
@@ -162,7 +162,7 @@ class Broker:
             for quota in self._watching:
                 quota.measure()
             self._watching = {quota for quota in self._watching if quota.watched}
-            self._next_measure = now + _MEASURE_SECONDS
+            self._next_measure = now + max(_MEASURE_SECONDS, 5 * (monotonic() - now))  # leave most time to the calls
         while self._removals and monotonic() < now + _REMOVAL_SECONDS:
             if next(self._removals[0], True):
                 del self._removals[0]
@@ -206,8 +206,6 @@ class Request:
         if is_new:
             self._quota.check_room_for_name()
             mode = self._masked(mode)
-        else:
-            self._quota.measure()  # or our descriptors of closed files would pile up
         # O_NONBLOCK, in case a library holds a FIFO.
         descriptor = self._own(os.open(host, flags & _OPEN_FLAGS | os.O_NOFOLLOW | os.O_NONBLOCK, mode & _MODE_BITS))
         if is_new:
@@ -215,8 +213,10 @@ class Request:
         if name != os.devnull:
             if stat.S_IFMT(os.fstat(descriptor).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                 raise error(errno.EACCES)
-            if writes and (inode := self._quota.watch(host)) and flags & os.O_TRUNC and not is_new:
-                self._truncate(inode, 0)
+            if writes:
+                inode = self._quota.watch(host)
+                if flags & os.O_TRUNC and not is_new:
+                    self._truncate(inode, 0)
         os.set_blocking(descriptor, not flags & os.O_NONBLOCK)
         self._call.return_descriptor(descriptor, flags & os.O_CLOEXEC)
 
@@ -290,11 +290,8 @@ class Request:
         _, host = self._find_entry(at, path)
         status = os.stat(host)
         self._quota.watch(host)
-        try:
-            os.rmdir(host) if flags & _AT_REMOVEDIR else os.unlink(host)
-            self._quota.note_removal(status)
-        finally:
-            self._quota.measure()
+        os.rmdir(host) if flags & _AT_REMOVEDIR else os.unlink(host)
+        self._quota.note_removal(status)
         self._call.succeed()
 
     def rename(self, path: int, new_path: int, at: int = _AT_FDCWD, new_at: int = _AT_FDCWD, flags: int = 0) -> None:
@@ -308,12 +305,9 @@ class Request:
             self._quota.watch(new_host)
         elif self._quota.bytes > self._quota.limit:  # the new name may make its folder grow
             raise error(errno.ENOSPC)
-        try:
-            os.rename(host, new_host)
-            if replaced and not os.path.samestat(moved, replaced):
-                self._quota.note_removal(replaced)
-        finally:
-            self._quota.measure()
+        os.rename(host, new_host)
+        if replaced and not os.path.samestat(moved, replaced):
+            self._quota.note_removal(replaced)
         self._quota.note_folder(os.path.dirname(new_host.rstrip("/")))
         if is_within(self._folder.cwd, name):
             self._folder.cwd = new_name + self._folder.cwd.removeprefix(name)
@@ -331,7 +325,6 @@ class Request:
     def truncate(self, path: int, size: int) -> None:
         host = self._find_own(_AT_FDCWD, path)
         self._own(os.open(host, os.O_WRONLY | os.O_NONBLOCK))  # it must be a file that may be written
-        self._quota.measure()
         self._truncate(self._quota.watch(host), size)
         self._call.succeed()
 
@@ -419,8 +412,7 @@ class Request:
         return root is not None and is_within(os.readlink(f"/proc/self/fd/{descriptor}"), root)
 
     def _name_of(self, descriptor: int) -> str:
-        status = os.fstat(descriptor)
-        if not stat.S_ISDIR(status.st_mode):
+        if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
             raise error(errno.ENOTDIR)
         return self._tree.name_of(os.readlink(f"/proc/self/fd/{descriptor}"), self._folder.root)
 
@@ -484,9 +476,9 @@ class Request:
         return data
 
     def _text(self, address: int) -> str:
-        text, end, _ = self._read(address, _PATH_MAX).partition(b"\0")
+        text, end, _ = self._read(address, PATH_MAX).partition(b"\0")
         if not end:
-            raise error(errno.ENAMETOOLONG if len(text) == _PATH_MAX else errno.EFAULT)
+            raise error(errno.ENAMETOOLONG if len(text) == PATH_MAX else errno.EFAULT)
         return os.fsdecode(text)
 
     def _put(self, address: int, data: bytes) -> None:

@@ -14,8 +14,9 @@ from evalbot.confine.libraries import View
 from evalbot.protocol.messages import WORKING_FOLDER
 
 WRITABLE = WORKING_FOLDER, "/tmp"
+PATH_MAX = 4096
 
-_MAX_LINKS = 40
+_MAX_LINKS, _MAX_NAMES = 40, 1024  # one guest's path must not keep the others waiting
 
 
 def error(number: int) -> OSError:
@@ -92,6 +93,8 @@ class Tree:
     def resolve(self, path: str, scratch: str | None, *, follow: bool) -> str:
         """An absolute path without its dots and links. Its last name need not exist, and is followed if `follow`."""
         done, pending, links = "/", path.split("/")[::-1], 0
+        if len(path) > PATH_MAX or len(pending) > _MAX_NAMES:
+            raise error(errno.ENAMETOOLONG)
         while pending:
             name = pending.pop()
             if name == "..":
@@ -99,7 +102,7 @@ class Tree:
                 done = os.path.dirname(done)
             elif name not in ("", "."):
                 step = f"{done.rstrip('/')}/{name}"
-                target = self._aliases.get(step) or ((follow or pending) and self._link_at(step))
+                target = self._aliases.get(step) or ((follow or pending) and self._link_at(step, any(pending)))
                 if not target:
                     done = step
                     continue
@@ -109,9 +112,12 @@ class Tree:
                 pending += target.split("/")[::-1]
         return done
 
-    def _link_at(self, path: str) -> str | None:
-        try:
-            is_link = self._libraries.shows(path) and stat.S_ISLNK(os.lstat(path).st_mode)
-        except FileNotFoundError:
+    def _link_at(self, path: str, must_exist: bool) -> str | None:
+        if self.is_scratch(path) or self.locate(path, None) != path:
             return None
-        return os.readlink(path) if is_link else None
+        try:
+            return os.readlink(path) if stat.S_ISLNK(os.lstat(path).st_mode) else None
+        except FileNotFoundError:
+            if must_exist:
+                raise
+            return None

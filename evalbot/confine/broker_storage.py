@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 4096
 
+_MAX_WATCHED = 200  # more than a session and its checkpoint have descriptors. Only bare mappings can reach it
 _PLACES = "/tmp", "/var/tmp", "/dev/shm"
 _PREFIX = "evalbot-scratch-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -79,8 +80,11 @@ class Quota:
         self.measure()
 
     def watch(self, path: str) -> Inode:
+        self.measure()
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode) and inode_of(status) not in self.watched:
+            if len(self.watched) >= _MAX_WATCHED:
+                raise error(errno.EMFILE)
             try:
                 descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
             except PermissionError:

@@ -213,15 +213,17 @@ def test_a_library_cannot_be_changed_even_by_its_owner(run, library, tmp_path, p
 
 def test_a_thread_that_changes_a_path_during_the_call_gains_nothing(box, library, tmp_path):
     probe = f"""
+        import time
         good, bad = b'/tmp\\0', {os.fsencode(library.parent / "private/secret")!r}
         path, status, sizes, running = ctypes.create_string_buffer(200), ctypes.create_string_buffer(256), set(), True
         def change():
             while running:
-                ctypes.memmove(path, good, len(good))
-                ctypes.memmove(path, bad, len(bad))
+                for each in good, bad:
+                    ctypes.memmove(path, each, len(each))
+                    time.sleep(0.00002)
         threading.Thread(target=change).start()
-        libc = ctypes.CDLL(None)
-        for _ in range(2000):
+        libc, until = ctypes.CDLL(None), time.monotonic() + 2
+        while time.monotonic() < until:
             if libc.stat(path, status) == 0:
                 sizes.add(int.from_bytes(status[48:56], sys.byteorder))
         running = False
@@ -315,8 +317,31 @@ def test_a_full_folder_can_still_be_overwritten(run):
 def test_names_are_counted(box, tmp_path, make):
     code = f"open('first', 'w')\ntry:\n for name in map(str, range(4200)): {make}\nfinally: print(name)"
     assert works_outside(code, cwd=tmp_path) == "4199\n"
-    result = box.evaluate(IMPORTS + code)
-    assert result.output.startswith("4095\n") and result.error.startswith("OSError: [Errno 28]")
+    result = box.send(messages.Evaluate(IMPORTS + code), time_limit=60)  # the files need not come back
+    assert result.output == "4095\n" and result.error.startswith("OSError: [Errno 28]")
+
+
+def test_one_guest_cannot_make_the_broker_hold_or_do_without_bound(box, tmp_path):
+    mappings = """
+        for number in range(300):
+            with open(str(number), 'w+b', 0) as file:
+                file.write(b'x')
+                ctypes.CDLL(None).mmap(None, ctypes.c_size_t(1), 1, mmap.MAP_SHARED, file.fileno(), ctypes.c_size_t(0))
+    """
+    works_outside(textwrap.dedent(mappings), cwd=tmp_path)
+    with box.session() as session:
+        result = session.run(IMPORTS + textwrap.dedent(mappings))
+        assert result.ok or result.error.startswith("OSError: [Errno 24]")  # which, depends on the file system
+        if IS_ROOT:
+            assert len(os.listdir(f"/proc/{box._supervisor.base().origin.session}/fd")) < 250
+    works_outside(long_path := "os.stat('./' * 2000)")
+    assert box.evaluate(IMPORTS + long_path).error.startswith("OSError: [Errno 36]")
+
+
+def test_no_extension_module_loads_from_scratch(run, tmp_path):
+    probe = "import _ctypes, shutil; ctypes.CDLL(shutil.copy(_ctypes.__file__, './copy.so'))"
+    works_outside(probe, cwd=tmp_path)
+    assert "failed to map" in run(probe).error
 
 
 def test_output_can_be_redirected_to_a_file(run):
@@ -370,6 +395,24 @@ def test_on_overlayfs_a_mapping_cannot_hold_a_deleted_file():
     command = [need("unshare"), "--mount", "sh", "-c", script, "sh", sys.executable, "-c", OVERLAY]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "True True\n'x'\n", done.stderr
+
+
+NOBODY = """
+import sys
+from pathlib import Path
+from tests import ordinary_user
+from tests.confine.test_broker import ROOT, brokered
+ordinary_user._open_the_way({Path(sys.prefix), Path(sys.base_prefix), ROOT})
+with brokered() as box:
+    print(box.evaluate("import os; os.mkdir('a'); open('a/b', 'w'); os.rename('a/b', 'b'); os.stat('b').st_uid").value)
+"""
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="needs root")
+def test_roots_broker_becomes_nobody():
+    command = [need("unshare"), "--mount", sys.executable, "-c", NOBODY]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout == "65534\n", done.stderr
 
 
 MESS = """

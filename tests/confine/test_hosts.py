@@ -43,6 +43,11 @@ def test_root(missing):
 
 
 @as_root
+def test_an_ordinary_users_broker():
+    run(as_ordinary_user(*WALLS[:-2], "tests/confine/test_broker.py"))
+
+
+@as_root
 def test_root_becomes_nobody():
     assert run([PYEVAL, "--policy", "kernel-only", "-e", WHO]) == "(65534, False)\n"
 
