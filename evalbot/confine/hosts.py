@@ -72,6 +72,10 @@ def lets_parents_read_memory() -> bool:
     return _reads(_YAMA_SWITCH) not in (b"2", b"3")
 
 
+def without_broker() -> str:
+    return "there are no namespaces, and the broker may not read its guests' memory. Set kernel.yama.ptrace_scope=1"
+
+
 def _reads(path: str) -> bytes:
     try:
         with open(path, "rb") as file:

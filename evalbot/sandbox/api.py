@@ -165,6 +165,7 @@ class Sandbox:
         return {
             "Landlock": base.without_landlock,
             "namespaces": base.without_namespaces,
+            "scratch files, and imports after the start": base.without_files,
             "sessions and definitions": None if base.has_listener else hosts.without_listener(),
         }
 

@@ -40,6 +40,7 @@ class BaseState(State):
         self.is_ready = self.has_listener = False
         self.without_namespaces: str | None = None
         self.without_landlock: str | None = None
+        self.without_files: str | None = None
         try:
             super().__init__(Process(pid, processes.open_pidfd(pid), socket, None), Origin(pid, Scratches()))
             self._control, theirs = socket_pair(_socket.SOCK_SEQPACKET)
@@ -69,6 +70,8 @@ class BaseState(State):
         elif message.scratch == messages.BROKERED:
             make = partial(BrokeredScratch, keeper, writable=self._has_scratch)
             self.origin.scratches = Scratches(make, none=make(writable=False))
+        elif self.without_namespaces:
+            self.without_files = hosts.without_broker() if self.has_listener else hosts.without_listener()
 
     def _first_message(self) -> Outward:
         try:

@@ -153,6 +153,8 @@ def test_without_a_listener_only_kept_states_are_refused(tmp_path):
 def test_the_doctor_names_a_missing_layer():
     assert "ok       namespaces" in run([EVALBOT, "doctor"])
     assert "missing  namespaces" in run(without("namespaces", EVALBOT, "doctor"))
+    assert "ok       scratch files" in run(without("namespaces", EVALBOT, "doctor"))
+    assert "missing  scratch files" in run(without("namespaces,listener", EVALBOT, "doctor"))
     assert "missing  Landlock: the kernel was built without" in run(without("landlock", EVALBOT, "doctor"))
 
 
