@@ -17,17 +17,14 @@ from time import monotonic
 
 from evalbot.confine import libc, seccomp
 from evalbot.confine.broker_paths import PATH_MAX, WRITABLE, Tree, error, is_within
-from evalbot.confine.broker_storage import BLOCK_BYTES, Quota, Storage, inode_of, removal, remove
+from evalbot.confine.broker_storage import BLOCK_BYTES, Quota, Storage, inode_of, remove
 from evalbot.protocol.messages import LIBRARIES_ONLY, MAX_SCRATCH_INODES, WORKING_FOLDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from evalbot.confine.libraries import View
 
 _MEASURE_SECONDS = 0.05
-_REMOVAL_SECONDS = 0.001  # at a stretch, while calls may be waiting
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_EMPTY_PATH = -100, 0x100, 0x200, 0x1000
 _RENAME_NOREPLACE, _PROT_EXEC, _MAP_ANONYMOUS = 1, 4, 0x20
@@ -108,7 +105,6 @@ class Broker:
     def __init__(self, view: View, storage: Storage, limit: int) -> None:
         self._view, self._storage, self._limit = view, storage, limit
         self._folders = {LIBRARIES_ONLY: Folder(None, 0)}
-        self._removals: list[Iterator[None]] = []
         self._watching: set[Quota] = set()
         self._next_measure = 0.0
 
@@ -153,25 +149,20 @@ class Broker:
         """Its id must not be used again."""
         if (folder := self._folders.pop(folder_id, None)) and folder.root:
             folder.quota.close()
-            self._removals.append(removal(folder.root))
+            self._storage.discard(folder.root)
 
     def tick(self) -> float | None:
-        """Do a little of the work that no call waits for. Returns the milliseconds until more is due, if any is."""
+        """Measure the open files, if that is due. Returns the milliseconds until the next time, if any are open."""
         now = monotonic()
         if now >= self._next_measure:
             for quota in self._watching:
                 quota.measure()
             self._watching = {quota for quota in self._watching if quota.watched}
             self._next_measure = now + max(_MEASURE_SECONDS, 5 * (monotonic() - now))  # leave most time to the calls
-        while self._removals and monotonic() < now + _REMOVAL_SECONDS:
-            if next(self._removals[0], True):
-                del self._removals[0]
-        if self._removals:
-            return 0
         return (self._next_measure - now) * 1000 if self._watching else None
 
     def close(self) -> None:
-        remove(self._storage.path)
+        self._storage.close()
 
 
 class Request:

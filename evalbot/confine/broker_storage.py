@@ -7,6 +7,7 @@ that may still be open is also measured: before each change, and at each tick.
 
 from __future__ import annotations
 
+import _thread
 import errno
 import fcntl
 import os
@@ -18,13 +19,12 @@ from evalbot.protocol.messages import MAX_SCRATCH_INODES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     Inode = tuple[int, int]
 
 BLOCK_BYTES = 4096
 
 _MAX_WATCHED = 200  # more than a session and its checkpoint have descriptors. Only bare mappings can reach it
+_MAX_REMOVALS = 8
 _PLACES = "/tmp", "/var/tmp", "/dev/shm"
 _PREFIX = "evalbot-scratch-"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -157,12 +157,37 @@ class Storage:
         if place is None:
             raise OSError(f"without namespaces, one of {', '.join(_PLACES)} must be writable. Mount a tmpfs at /tmp")
         self.place = os.path.realpath(place)
+        self._removals: list[_thread.LockType] = []  # each is held until its thread is done
         while True:  # until no other broker's sweep comes between the making and the locking
             self.path = f"{self.place}/{_PREFIX}{os.urandom(8).hex()}"
             os.mkdir(self.path, 0o700)
             if (lock := _lock(self.path)) is not None:
                 self._lock = lock
                 return
+
+    def discard(self, path: str) -> None:
+        """Remove a folder in a thread, since that may wait for the disk. Only a backlog holds the broker up."""
+        self._removals = [running for running in self._removals if running.locked()]
+        if len(self._removals) >= _MAX_REMOVALS:
+            self._removals.pop(0).acquire()
+        (running := _thread.allocate_lock()).acquire()
+
+        def work() -> None:
+            try:
+                remove(path)
+            finally:
+                running.release()
+
+        try:
+            _thread.start_new_thread(work, ())
+        except RuntimeError:  # the host has no room for a thread
+            work()
+        self._removals.append(running)
+
+    def close(self) -> None:
+        for running in self._removals:
+            running.acquire()
+        remove(self.path)
 
     def sweep(self) -> None:
         """Remove what this user's killed brokers have left."""
@@ -193,12 +218,7 @@ def _lock(path: str) -> int | None:
 
 
 def remove(path: str) -> None:
-    for _ in removal(path):
-        pass
-
-
-def removal(path: str) -> Iterator[None]:
-    """Remove a tree of any depth and modes, one name at each step. What cannot be removed is left for a later sweep."""
+    """Remove a tree of any depth and modes. What cannot be removed is left for a later sweep."""
     here = None
     try:
         here = os.open(path, _FOLDER)
@@ -214,7 +234,6 @@ def removal(path: str) -> Iterator[None]:
                 levels.append(os.listdir(here))
             else:
                 os.unlink(levels[-1].pop(), dir_fd=here)
-            yield
         os.rmdir(path)
     except OSError:
         return

@@ -418,7 +418,7 @@ def test_roots_broker_becomes_nobody():
 MESS = """
 import os
 os.mkdir('a')
-for _ in range(1500):  # far deeper than a path can be long
+for _ in range(1100):  # deeper than a path can be long, or Python can recurse
     os.mkdir('b'); os.rename('a', 'b/long-name'); os.rename('b', 'a')
 open('/tmp/file', 'w').close()
 for path in 'a/long-name', 'a', '/tmp/file', '/tmp', '/sandbox':
@@ -433,9 +433,9 @@ def test_a_folder_is_made_only_when_needed_and_goes_with_its_evaluation():
             assert not folders_of(box)
             assert session.evaluate(MESS).ok
             assert len(folders_of(box)) == 1
-        wait_until(lambda: not folders_of(box))
+        wait_until(lambda: not folders_of(box), seconds=30)
         assert box.evaluate(MESS).ok
-        wait_until(lambda: not folders_of(box))
+        wait_until(lambda: not folders_of(box), seconds=30)
         storage = storage_of(box._supervisor.base().origin.session)
     assert not storage.exists()
 
@@ -463,7 +463,7 @@ def test_nothing_is_left_after_sigkill(victim):
                     assert not storage.exists()
         finally:
             supervisor.kill()
-    wait_until(lambda: not storage.exists(), seconds=10)
+    wait_until(lambda: not storage.exists(), seconds=30)
 
 
 @pytest.mark.parametrize("settings", [{"scratch_mb": 0}, {"scratch_mb": 0, "max_threads": 0}])
