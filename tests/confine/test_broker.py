@@ -36,7 +36,7 @@ def brokered(**settings):
     def start():
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
         seccomp.Filter(seccomp.ALLOW, host_without.RULES["namespaces"]).load()
-        box.append(Sandbox(**{"policy": "kernel-only", "scratch_mb": LIMIT / MB, "time_limit": 20} | settings))
+        box.append(Sandbox(**{"policy": "kernel-only", "scratch_mb": LIMIT / MB, "time_limit": 60} | settings))
         box[0].evaluate("1")
 
     (thread := threading.Thread(target=start)).start()

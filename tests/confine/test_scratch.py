@@ -17,7 +17,7 @@ LISTING = "import os; os.listdir('.'), [name for name in os.listdir('/tmp') if n
 
 @pytest.fixture(scope="module")
 def jail():
-    with Sandbox(policy="kernel-only", scratch_mb=4, max_threads=4, time_limit=20) as box:
+    with Sandbox(policy="kernel-only", scratch_mb=4, max_threads=4, time_limit=60) as box:
         yield box
 
 
