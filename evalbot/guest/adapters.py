@@ -37,6 +37,8 @@ def forget(name: str) -> None:
 class _AdaptingFinder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "readline":  # pdb and doctest do without it, and it may complain that there is no terminal
+            raise ModuleNotFoundError("No module named 'readline'", name=name)
         for finder in sys.meta_path if name in _waiting else ():
             if finder is not _AdaptingFinder and (spec := finder.find_spec(name, path, target)):
                 spec.loader = _AdaptingLoader(spec.loader)  # type: ignore[assignment]

@@ -43,4 +43,5 @@ def _run(program):
 
 def outcome(result):
     """The same, of a Result."""
-    return result.output, result.error and result.error.rpartition("\n")[2]
+    report = result.traceback or result.error
+    return result.output, report and report.removesuffix("\n").rpartition("\n")[2]

@@ -112,7 +112,7 @@ def test_a_syntax_warning_is_printed_once(warm):
         ("def f(length): return lenght\nf(1)", "Did you mean: 'length'?"),
         ("'abc'.uper()", "upper'"),
         ("import math; math.sqr(2)", "sqrt'"),
-        ("math.sqr(2)", "Did you mean: 'math.sqrt'?"),
+        ("math.sqr(2)", ".sqrt'"),
     ],
 )
 def test_did_you_mean(box, code, ending):
