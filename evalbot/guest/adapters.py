@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 OWN_FILES = WORKING_FOLDER + "/"
 _ACCOUNT = "sandbox"
+_THREAD_HEAP_BYTES = 72 << 20  # a stack, and 32 MB twice over so that it can be aligned
 
 _waiting: dict[str, Callable[[Any], object]] = {}
 
@@ -82,11 +83,29 @@ def install() -> None:
     after_import("mmap", _keep_memory_private)
     after_import("pwd", _list_users)
     after_import("grp", _list_groups)
+    if "t" in sys.abiflags:
+        after_import("threading", _start_threads_only_with_room)
 
 
 def import_from_working_folder() -> None:
     sys.path.insert(0, WORKING_FOLDER)
     sys.path_importer_cache[WORKING_FOLDER] = _working_folder
+
+
+def _start_threads_only_with_room(threading: Any) -> None:
+    """In a free-threaded Python, a thread with no room for its heap dies unseen, and start() would wait for ever."""
+    import mmap
+
+    start = threading._start_joinable_thread
+
+    def start_with_room(*args: Any, **options: Any) -> Any:
+        try:
+            mmap.mmap(-1, _THREAD_HEAP_BYTES).close()
+        except OSError:
+            raise RuntimeError("can't start new thread: each takes 32 MB of the memory limit in this Python") from None
+        return start(*args, **options)
+
+    threading._start_joinable_thread = start_with_room
 
 
 def _list_users(pwd: Any) -> None:

@@ -19,6 +19,7 @@ MODULES = {
     if name.partition(".")[0] in {*sys.stdlib_module_names, "__main__"}
 }
 # docs/language.md lists these differences.
+ROOM_FOR_THREADS = {"memory_limit_mb": 1024} if "t" in sys.abiflags else {}
 DIFFERENT = {
     'print(int("9" * 5000) % 7)': ("1\n", None),
     'import sys; sys.excepthook = lambda kind, error, tb: print("hooked", error); 1 / 0': (
@@ -36,7 +37,13 @@ def expected():
 
 @pytest.fixture(scope="module")
 def cold_box():
-    with Sandbox(warm=False) as box:
+    with Sandbox(warm=False, **ROOM_FOR_THREADS) as box:
+        yield box
+
+
+@pytest.fixture(scope="module")
+def box():
+    with Sandbox(**ROOM_FOR_THREADS) as box:
         yield box
 
 

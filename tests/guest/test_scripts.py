@@ -17,6 +17,11 @@ def test_a_thread_that_never_ends_is_a_timeout(box):
     assert box.evaluate("threading.Thread(target=threading.Event().wait).start()", time_limit=0.3).status == "timeout"
 
 
+def test_one_thread_too_many_is_an_error(box):
+    code = "while True: threading.Thread(target=time.sleep, args=[9], daemon=True).start()"
+    assert box.evaluate(code).error.startswith("RuntimeError: can't start new thread")
+
+
 def test_an_exception_in_a_thread_is_printed(box):
     result = box.evaluate("threading.Thread(target=lambda: 1 / 0, name='worker').start()")
     assert result.ok
@@ -36,7 +41,7 @@ await waiting"""
 
 
 def test_each_thread_gets_its_own_answer():
-    code = "list(concurrent.futures.ThreadPoolExecutor(8).map({}, map(str, range(200))))"
+    code = "list(concurrent.futures.ThreadPoolExecutor(4).map({}, map(str, range(200))))"
     with Sandbox(host={"echo": lambda text: text}, warm=False) as box, box.session(on_input=str) as repl:
         for result in box.evaluate(code.format("echo")), repl.evaluate(code.format("input")):
             assert result.data == [str(n) for n in range(200)]
