@@ -177,9 +177,9 @@ def run_program(interpreter: Interpreter, request: RunProgram) -> list[Outward]:
 
 def print_to(output: Any, errors: Any) -> None:
     # Unbuffered, so that what was printed survives the kill that ends a runaway.
-    for name, file, on_error in ("stdout", output, "surrogateescape"), ("stderr", errors, "backslashreplace"):
+    for name, file in ("stdout", output), ("stderr", errors):
         file.name = f"<{name}>"
-        stream = io.TextIOWrapper(file, "utf-8", on_error, write_through=True)
+        stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
 

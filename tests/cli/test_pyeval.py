@@ -29,7 +29,7 @@ GOOD = [
     (["-s", "colorsys", "-e", "colorsys.rgb_to_hsv(0, 0, 1)[2]"], "1\n"),
     (["-r", "--rlimits", "--resource-limits", "-t", "9", "--memory-limit", "32", "-e", "1"], "1\n"),
     (["--policy", "kernel-only", "-e", "import socket; socket.AF_INET.name"], "'AF_INET'\n"),
-    (["-e", "print('♥', '\\ud800', file=sys.stderr)"], "♥ \\ud800\n"),
+    (["-e", "print('♥', '\\ud800')"], "♥ \\ud800\n"),
 ]
 BAD = [
     (["-e", "1/0"], "ZeroDivisionError: division by zero"),

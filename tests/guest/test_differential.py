@@ -21,6 +21,7 @@ MODULES = {
 # docs/language.md lists these differences.
 ROOM_FOR_THREADS = {"memory_limit_mb": 1024} if "t" in sys.abiflags else {}
 DIFFERENT = {
+    'print("\\ud800")': ("\\ud800\n", None),
     'print(int("9" * 5000) % 7)': ("1\n", None),
     'import sys; sys.excepthook = lambda kind, error, tb: print("hooked", error); 1 / 0': (
         "hooked division by zero\n",

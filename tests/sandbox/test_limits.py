@@ -92,5 +92,5 @@ def test_output_may_fill_the_limit(jail):
 
 
 def test_surrogates_are_escaped(jail):
-    assert jail.evaluate(r"print('\ud800\0', file=sys.stderr)").output == "\\ud800\0\n"
+    assert jail.evaluate(r"print('\ud800\0')").output == "\\ud800\0\n"
     assert jail.evaluate(r"raise ValueError('\ud800')").error == r"ValueError: \ud800"
