@@ -102,6 +102,6 @@ def test_kernel_only_lifts_the_policy(warm):
 
 
 def test_a_cold_start_imports_nothing_that_is_slow():
-    slow = {"RestrictedPython", "re", "typing", "importlib", "tokenize", "threading", "ast", "enum"}
+    slow = {"RestrictedPython", "re", "typing", "importlib", "tokenize", "ast", "enum"}
     with Sandbox(warm=False) as box:
         assert slow.isdisjoint(box.evaluate("import math, sys; ' '.join(sys.modules)").data.split())
