@@ -79,6 +79,8 @@ def adopt(arguments: list[str]) -> View:
 
     time_zones = ["/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo"]
     packages = [path for place in places for path in _files_of(*place)]
+    if any("/dist-packages/" in path for path in packages):
+        shared.add("/etc/alternatives")  # the links by which Debian's numpy finds its BLAS
     shown = _present([*standard, *shared, *packages, "/etc/ld.so.cache", *time_zones])
     # The standard library's folder often holds site-packages, and that of the shared libraries whole Pythons.
     pythons = [f"{folder}/{name}" for folder in shared for name in os.listdir(folder) if name.startswith("python")]
