@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from benchmarks import chart, definitions, embedding, evaluator, interfaces
+from benchmarks import chart, definitions, embedding, evaluator, interfaces, pythons
 from benchmarks.measure import Goals, table
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
         interfaces.snekbox,
         *(definitions.definitions, definitions.strangers),
         *(embedding.rows, embedding.host_calls, embedding.science),
+        *(pythons.pythons, pythons.packages),
     )
 }
 

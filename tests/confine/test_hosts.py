@@ -13,7 +13,7 @@ from tests.ordinary_user import IS_ROOT, as_ordinary_user
 from tests.support import EVALBOT, PYEVAL, ROOT, need
 
 WALLS = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/confine/test_walls.py"]
-WALLS += ["tests/confine/test_scratch.py"]
+WALLS += ["tests/confine/test_scratch.py", "tests/confine/test_libraries.py"]
 WHO = "import os; os.getuid(), os.path.exists('/etc/passwd')"
 
 as_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
