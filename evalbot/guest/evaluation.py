@@ -56,7 +56,7 @@ def take_inputs(interpreter: Interpreter, inputs: bytes | None) -> None:
     if inputs:
         from evalbot.protocol import data
 
-        interpreter.namespace.update(data.decode(inputs, trusted=True))
+        interpreter.namespace.update(data.decode_names(inputs))
 
 
 def _run_script(interpreter: Interpreter, compiled: Compiled, wants_data: bool, preview: bool = False) -> list[Outward]:
@@ -159,7 +159,8 @@ def compile_program(interpreter: Interpreter, request: Compile) -> list[Outward]
     interpreter.sources[INPUT] = source
     compiled = interpreter.compiler.compile_rule(source, INPUT)
     program = marshal.dumps((source, compiled, interpreter.auto_import.bound))
-    return [Bytecode(program, load("evalbot.guest.rows").can_share(interpreter, compiled)), Done("ok")]
+    reach = load("evalbot.guest.rows").try_to_watch(interpreter, compiled)
+    return [Bytecode(program, can_share=reach is not None, calls_host=not reach or reach.calls_host), Done("ok")]
 
 
 def open_program(interpreter: Interpreter, program: bytes) -> Compiled:

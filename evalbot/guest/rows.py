@@ -16,11 +16,15 @@ import types
 from functools import partial
 from itertools import chain
 from operator import is_
+from time import monotonic
 from typing import TYPE_CHECKING, Any
+
+import msgpack
 
 from evalbot.guest import evaluation, randomness, replies
 from evalbot.guest.interpreter import PRELUDE_MODULE
-from evalbot.protocol.messages import LastRow, Output
+from evalbot.protocol.data import decode_names
+from evalbot.protocol.messages import Done, LastRow, Output, RowValues
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from evalbot.protocol.messages import RunRows
 
 _OUTPUT_PIECE = 65536
+_HOLD_SECONDS = 0.001
 
 
 def _words(text: str) -> frozenset[str]:
@@ -70,6 +75,7 @@ class Reach:
 
     def __init__(self, interpreter: Interpreter, compiled: Compiled) -> None:
         self.modules: set[str] = set()
+        self.calls_host = False
         self._interpreter = interpreter
         self._names: set[str] = set()  # of globals and attributes, and strings, anywhere in the code that is reached
         self._writes = False
@@ -96,6 +102,8 @@ class Reach:
         self._before = self._snapshot()
 
     def has_changed(self) -> bool:
+        if not self._watched and not self._buffers:
+            return len(self._prelude) != self._before[1][0]
         (parts, rest), (old_parts, old_rest) = self._snapshot(), self._before
         return len(parts) != len(old_parts) or not all(map(is_, parts, old_parts)) or rest != old_rest
 
@@ -168,7 +176,9 @@ class Reach:
             self._plain += function.__globals__, function
             self._scan(function.__code__, function.__globals__)
             self._pending += function.__defaults__, function.__kwdefaults__, vars(function), function.__closure__
-        elif not home.startswith(_OURS):
+        elif home.startswith(_OURS):
+            self.calls_host |= home.endswith(".host_functions")
+        else:
             self._note_module(home)
             self._plain.append(vars(function))
             self._pending.append(vars(function).get("__wrapped__"))
@@ -214,59 +224,93 @@ def _may_write(step: dis.Instruction) -> bool:
     return step.opname == "BINARY_OP" and step.argrepr.endswith("=")
 
 
-def can_share(interpreter: Interpreter, compiled: Compiled) -> bool:
+def try_to_watch(interpreter: Interpreter, compiled: Compiled) -> Reach | None:
     try:
-        Reach(interpreter, compiled)
+        return Reach(interpreter, compiled)
     except Exception:  # Unwatchable, or an object that does not like being looked at
-        return False
-    return True
+        return None
 
 
 def run_rows(interpreter: Interpreter, request: RunRows) -> list[Outward]:
-    """Each row's reply is sent as soon as it is made."""
-    link, namespace = interpreter.link, interpreter.namespace
+    namespace, outbox = interpreter.namespace, _Outbox(interpreter.link)
     compiled = evaluation.open_program(interpreter, request.program)
     reach, before = Reach(interpreter, compiled), namespace.copy()
 
-    def run_row(interpreter: Interpreter, inputs: bytes) -> list[Outward]:
-        evaluation.take_inputs(interpreter, inputs)
+    def run_row(inputs: bytes) -> list[Outward] | None:
+        """None if its value has gone to the outbox."""
         try:
-            return replies.success(interpreter, compiled[1], interpreter.execute(compiled), request.wants_data)
+            namespace.update(decode_names(inputs))
+            value = interpreter.execute(compiled)
+            if request.in_bulk and outbox.take(value):
+                return None
+            return replies.success(interpreter, compiled[1], value, request.wants_data)
         except BaseException as error:
             return replies.uncaught(interpreter, error)
 
-    attempt: Callable[[bytes], list[Outward]] = partial(evaluation.attempt, run_row, interpreter)
-    if not reach.modules.isdisjoint(("decimal", "numpy", "statistics")):
-        attempt = partial(_in_fresh_context, attempt)
-    evaluation.print_to(_FramedOutput(link), _FramedOutput(link))
+    run = (
+        run_row if reach.modules.isdisjoint(("decimal", "numpy", "statistics")) else partial(_in_fresh_context, run_row)
+    )
+    evaluation.print_to(_FramedOutput(outbox), _FramedOutput(outbox))
     for inputs in request.rows:
-        messages = attempt(inputs)
+        messages = run(inputs)
         namespace.clear()
         namespace.update(before)
         if reach.has_changed():
-            return [LastRow(), *messages]
-        link.send(*messages)
+            outbox.send(messages, is_last=True)
+            return []
+        if messages or monotonic() > outbox.due:
+            outbox.send(messages)
+    outbox.send(None)
     return []
 
 
-def _in_fresh_context(attempt: Callable[[bytes], list[Outward]], inputs: bytes) -> list[Outward]:
+class _Outbox:
+    """Holds rows' short values for a moment, since sending each alone would take longer than working it out."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._values: list[object] = []
+        self._has_printed = False
+        self.due = monotonic() + _HOLD_SECONDS
+
+    def take(self, value: Any) -> bool:
+        kind = type(value)
+        is_short = kind is float or kind is bool or (kind is int and value.bit_length() < 64)
+        if self._has_printed or not (is_short or (kind is str and len(value) < 256 and value.isascii())):
+            return False
+        self._values.append(value)
+        return True
+
+    def send(self, messages: list[Outward] | None, *, is_last: bool = False) -> None:
+        """The values, and then the newest row's messages if it has any."""
+        held: list[Outward] = [RowValues(msgpack.packb(self._values)), Done("ok")] if self._values else []
+        last = [LastRow()] * is_last
+        self._link.send(*([*held, *last, *messages] if messages else [*last, *held]))
+        self._values, self._has_printed, self.due = [], False, monotonic() + _HOLD_SECONDS
+
+    def print(self, output: bytes) -> None:
+        self.send([Output(output)])
+        self._has_printed = True
+
+
+def _in_fresh_context(run_row: Callable[[bytes], Any], inputs: bytes) -> Any:
     """decimal and numpy keep their settings in context variables. decimal changes its own in place."""
     context = contextvars.copy_context()
     if decimal := sys.modules.get("decimal"):
         context.run(decimal.setcontext, decimal.getcontext().copy())
-    return context.run(attempt, inputs)
+    return context.run(run_row, inputs)
 
 
 class _FramedOutput(io.RawIOBase):
     """Sends what is printed on the socket, in order with the replies. The pipe is quicker, but keeps no such order."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, outbox: _Outbox) -> None:
+        self._outbox = outbox
 
     def writable(self) -> bool:
         return True
 
     def write(self, output: Any) -> int:
         for start in range(0, len(output), _OUTPUT_PIECE):
-            self._link.send(Output(output[start : start + _OUTPUT_PIECE]))
+            self._outbox.print(output[start : start + _OUTPUT_PIECE])
         return len(output)

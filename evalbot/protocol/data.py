@@ -112,6 +112,8 @@ _KINDS = [
 ]
 _CODES = {kind.type: code for code, kind in enumerate(_KINDS)}
 _SCALARS = {type(None), bool, float}
+_FLAT = frozenset({*_SCALARS, int, str, bytes})
+_MARKER = 0xC7  # how msgpack begins an extension type of three bytes
 
 
 def encode(value: object) -> bytes:
@@ -157,15 +159,34 @@ def encode_names(inputs: object) -> bytes:
     """A column such as `class` or `unit price` is also bound as `class_` or `unit_price`."""
     if (names := as_mapping(inputs)) is None:
         raise DataError(f"they must map names to values, and a {type(inputs).__name__} does not")
-    for name in list(names):
-        if not isinstance(name, str):
-            raise DataError(f"{name!r} is not a Python name")
-        if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
-            names.setdefault(_python_name(name), names[name])
+    if aliases := _aliases(tuple(names)):
+        names = {alias: names[column] for alias, column in aliases} | names
+    if _FLAT.issuperset(map(type, names.values())):  # most rows are, and msgpack alone does those ten times faster
+        try:
+            if len(packed := msgpack.Packer(strict_types=True, buf_size=256).pack(names)) <= MAX_BYTES:
+                return bytes(packed)
+        except (TypeError, ValueError, OverflowError):
+            pass
     return encode(names)
 
 
-@functools.lru_cache(1024)
+def decode_names(encoded: bytes) -> dict[str, Any]:
+    """Only for the guest, which trusts them."""
+    names: dict[str, Any] = decode(encoded, trusted=True) if encoded[0] == _MARKER else msgpack.unpackb(encoded)
+    return names
+
+
+@functools.lru_cache(64)
+def _aliases(columns: tuple[object, ...]) -> list[tuple[str, str]]:
+    aliases = []
+    for column in reversed(columns):  # so that the first wins
+        if not isinstance(column, str):
+            raise DataError(f"{column!r} is not a Python name")
+        if not (column.isascii() and column.isidentifier()) or keyword.iskeyword(column):
+            aliases.append((_python_name(column), column))
+    return aliases
+
+
 def _python_name(column: str) -> str:
     name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", column.strip("\ufeff "))).strip("_") or "_"
     return f"{name}_" if keyword.iskeyword(name) else name if name.isidentifier() else f"_{name}"

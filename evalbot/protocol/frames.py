@@ -86,7 +86,7 @@ def frame_size(received: bytes | bytearray) -> int:
 def unpack_outward(body: bytes | bytearray) -> Outward:
     """Safe for any bytes."""
     try:
-        parts = msgpack.unpackb(body, max_array_len=_MAX_FIELDS, max_map_len=0, max_ext_len=0, list_hook=_flat)
+        parts = msgpack.unpackb(body, max_array_len=_MAX_FIELDS, max_map_len=0, max_ext_len=0, list_hook=flat)
     except (ValueError, msgpack.UnpackException) as error:
         raise ProtocolError("not a message") from error
     if type(parts) is not list or not parts or type(parts[0]) is not str:
@@ -98,7 +98,7 @@ def unpack_outward(body: bytes | bytearray) -> Outward:
     return kind(*values)
 
 
-def _flat(items: list[object]) -> list[object]:
+def flat(items: list[object]) -> list[object]:
     # Refused while decoding: megabytes of nested arrays would take sixty times their size.
     if list in map(type, items):
         raise ProtocolError("a nested message")

@@ -346,6 +346,7 @@ class CollectFiles(Request):
 class Bytecode(Outward):
     program: bytes  # never opened outside the jail, only handed back
     can_share: bool  # whether its rows may share a process
+    calls_host: bool
 
 
 class Compile(Snippet):
@@ -364,12 +365,19 @@ class LastRow(Outward):
     """The row whose Done comes next has changed something that outlives it, so no further row runs."""
 
 
+class RowValues(Outward):
+    """The Done that comes next stands for several rows, which printed nothing and gave short scalars."""
+
+    values: bytes  # a msgpack array
+
+
 class RunRows(Request):
     """Gets a Done for each row, and the child does not wait in between."""
 
     handler = "rows.run_rows"
     program: bytes
     rows: list[bytes]
+    in_bulk: bool  # whether RowValues may be sent
     wants_data: bool = True
 
 

@@ -44,9 +44,9 @@ def to_plain(value: Any, most: int) -> object:
 
 
 def as_mapping(row: Any) -> dict[Any, Any] | None:
-    """A new dict of a row's columns, whether it comes from csv, a database driver, pandas or a class."""
+    """A row's columns, whether it comes from csv, a database driver, pandas or a class."""
     if type(row) is dict:
-        return row.copy()
+        return row
     if hasattr(row, "keys"):
         return dict(row)
     return row._asdict() if hasattr(row, "_asdict") else _fields(row)

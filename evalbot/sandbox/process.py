@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evalbot.sandbox.timer import Timer
 
 _CHUNK = 65536
+_SMALL_READ, _GATHER_MS = _CHUNK // 2, 1
 _SPIN_SECONDS = 0.0005
 
 
@@ -101,7 +102,8 @@ class Process:
             self.thaw()  # if something outside has stopped it, its code must not be blamed for a timeout
         if self.output in ready:
             self.may_spin = False  # spinning would read a long output in many tiny pieces
-            self._read_output(on_output)
+            if self._read_output(on_output) < _SMALL_READ and len(ready) == 1:
+                ready = self._wait_but_for_output()
         if self.listener and self.listener.descriptor in ready:
             self.listener.answer()
         if self._unsent:
@@ -110,6 +112,16 @@ class Process:
             self._receive_some()
         elif self.pidfd in ready:
             raise Ended
+
+    def _wait_but_for_output(self) -> dict[int, int]:
+        """Lets prints gather in the pipe. Waking this process for each would cost the guest more than the print."""
+        if self.output is None:
+            return {}
+        self._events.modify(self.output, 0)
+        try:
+            return dict(self._events.poll(_GATHER_MS))
+        finally:
+            self._events.modify(self.output, select.POLLIN)
 
     def _spin(self) -> list[tuple[int, int]]:
         """Most replies come sooner than an idle processor takes to fall asleep and be woken."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+import msgpack
+
+from evalbot.protocol import data
+from evalbot.protocol.frames import ProtocolError, flat
 from evalbot.protocol.messages import Bytecode, RunProgram, RunRows
-from evalbot.sandbox import transfer
 from evalbot.sandbox.result import Result
 from evalbot.sandbox.settings import within
 from evalbot.sandbox.watchdog import STOPPED, Watchdog
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
 _BATCH_ROWS, _BATCH_BYTES = 500, 1 << 17  # rows that wait in the child count against each row's memory limit
 _SHARING_SECONDS = 1  # in one process: this keeps it clear of its CPU rlimit, and lets other callers run
 _MOST_ALONE = 64
+_BULK_SECONDS = 0.1  # a child that is silent for longer has met a slow row, and rows go one by one for a while
+_LONGEST_REPR = 1024  # of a value that is sent in bulk
+_SCALARS = {bool, int, float, str}
 
 
 class Rows:
@@ -33,6 +39,9 @@ class Rows:
         self._can_share = program.can_share and self._time_limit <= settings.longest_time_limit
         self._deadline = monotonic() + self._total
         self._results: list[Result] = []
+        # A row that was held back in bulk may have to run again, so it must not have called the host.
+        can_bulk = not program.calls_host and settings.output_limit >= _LONGEST_REPR
+        self._one_by_one_until = 0 if can_bulk else float("inf")
 
     def run(self, rows: Iterable[Mapping[str, Any]]) -> list[Result]:
         self._supervisor.notice_fork()
@@ -49,7 +58,7 @@ class Rows:
                 if not self._is_over():
                     self._run_together(accepted)
             # Watching for changes costs more than it saves while every row makes one.
-            alone = backoff = min(2 * backoff + 1, _MOST_ALONE) if len(self._results) <= first + 1 else 0
+            alone = backoff = min(2 * backoff + 1, _MOST_ALONE) if len(self._results) == first + 1 else 0
         answers = iter(self._results + [self._not_run() for _ in accepted[len(self._results) :]])
         return [row if isinstance(row, Result) else next(answers) for row in encoded]
 
@@ -80,37 +89,51 @@ class Rows:
         The child runs ahead. The rows that it had begun can safely run again: their output is unread, and no call of
         theirs was answered.
         """
+        results, settings = self._results, self._supervisor.settings
+        in_bulk = len(results) >= self._one_by_one_until
         parent, child = self._supervisor.take(None)
-        first, until = len(self._results), min(monotonic() + _SHARING_SECONDS, self._deadline)
+        first, until = len(results), min(monotonic() + _SHARING_SECONDS, self._deadline)
         try:
-            while batch := _batch(rows, len(self._results)):
-                request = RunRows(self._program.program, batch)
-                for index in range(len(batch)):
-                    watchdog = Watchdog(child, self._supervisor.settings, self._stop, limit := self._next_limit())
-                    result = watchdog.follow(request, already_sent=index > 0)
-                    if (
-                        result.status in ("memory", "crashed")
-                        and len(self._results) > first
-                        and not watchdog.host_calls
-                    ):
+            while batch := _batch(rows, len(results)):
+                request, start = RunRows(self._program.program, batch, in_bulk), len(results)
+                while missing := start + len(batch) - len(results):
+                    limit = min(self._next_limit(), _BULK_SECONDS) if in_bulk else self._next_limit()
+                    watchdog = Watchdog(child, settings, self._stop, limit)
+                    result = watchdog.follow(request, already_sent=len(results) > start)
+                    group = _results_of(watchdog.row_values, result.seconds) if watchdog.row_values else [result]
+                    has_failed = not watchdog.finished or result.status == "memory" or not 0 < len(group) <= missing
+                    if has_failed and in_bulk:  # which row is to blame is not known
+                        self._one_by_one_until = len(results) + _BATCH_ROWS
+                        return
+                    if result.status in ("memory", "crashed") and len(results) > first and not watchdog.host_calls:
                         return  # what earlier rows left behind may be to blame, so it gets a process of its own
-                    self._add(result, limit)
-                    if (
-                        not watchdog.finished
-                        or watchdog.is_last_row
-                        or result.status == "memory"
-                        or monotonic() > until
-                    ):
+                    if in_bulk:
+                        results += group
+                    else:
+                        self._add(result, limit)
+                    if has_failed or watchdog.is_last_row or monotonic() > until:
                         return
         finally:
             self._supervisor.discard(child, parent)
 
 
+def _results_of(packed: bytes, seconds: float) -> list[Result]:
+    """Empty if the guest sent anything but a list of scalars."""
+    try:
+        values = msgpack.unpackb(packed, max_array_len=_BATCH_ROWS, max_str_len=255, max_map_len=0, list_hook=flat)
+    except (ValueError, ProtocolError, msgpack.UnpackException):
+        return []
+    if type(values) is not list or not _SCALARS.issuperset(map(type, values)):
+        return []
+    each = seconds / max(1, len(values))
+    return [Result("ok", value=repr(v), data=v, type=type(v).__name__, exit_code=0, seconds=each) for v in values]
+
+
 def _encoded(row: Mapping[str, Any]) -> bytes | Result:
     try:
-        return transfer.encode_row(row)
-    except transfer.Refused as refusal:
-        return Result("rejected", error=str(refusal))
+        return data.encode_names(row)
+    except data.DataError as error:
+        return Result("rejected", error=f"inputs: {error}")
 
 
 def _batch(rows: list[bytes], start: int) -> list[bytes]:

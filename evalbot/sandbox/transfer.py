@@ -14,14 +14,12 @@ _PAGE_BYTES = 4096
 
 
 class Refused(Exception):
-    """The caller gets the status `rejected`, and not an exception, so that in `map` a bad row fails alone."""
+    """Input that gets the status `rejected`."""
 
 
 def encode_inputs(inputs: Mapping[str, Any] | None) -> bytes | None:
-    return None if inputs is None else encode_row(inputs)
-
-
-def encode_row(inputs: Mapping[str, Any]) -> bytes:
+    if inputs is None:
+        return None
     from evalbot.protocol import data
 
     try:

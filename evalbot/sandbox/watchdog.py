@@ -65,6 +65,7 @@ class Watchdog:
         self._calls: HostCalls | None = None
         self.host_calls = 0
         self.is_last_row = False
+        self.row_values = b""
         self.finished = False  # the child answered by itself, and can be asked again
 
     def follow(
@@ -130,6 +131,8 @@ class Watchdog:
                     child.send(messages.InputAnswer(self._answer_input(message.prompt)))
                 case messages.HostCall() | messages.HostPoll():
                     self._take_host_call(message)
+                case messages.RowValues():
+                    self.row_values = message.values
                 case messages.LastRow():
                     self.is_last_row = True
                 case _:
