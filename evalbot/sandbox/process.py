@@ -105,6 +105,7 @@ class Process:
             if self._read_output(on_output) < _SMALL_READ and len(ready) == 1:
                 ready = self._wait_but_for_output()
         if self.listener and self.listener.descriptor in ready:
+            self.may_spin = False  # on a busy host, each yield would hold up the next call for a whole time slice
             self.listener.answer()
         if self._unsent:
             self._send_some(self._unsent)
