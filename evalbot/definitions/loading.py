@@ -199,7 +199,8 @@ class _Loader:
         self._to_drop: set[str] = set()  # names of skipped entries that the state may still have
         self._width = len(self._entries)
         self._suspect: tuple[int, Result] | None = None  # to be skipped once the entries before it have loaded
-        self._last_crash = -1
+        self._crashes: Counter[int] = Counter()  # by the index of the entry that was running
+        self._crashed_seconds = 0.0
         self._spent = 0.0  # seconds, on failed batches too
         self._is_late = False
 
@@ -318,14 +319,18 @@ class _Loader:
         old.close(self._loaded, self._start)
 
     def _blame(self, started: int, finished: bool, result: Result) -> Result | None:
-        """Narrow down a failed batch. Whatever the child reported, the next one is smaller or starts later."""
+        """Narrow down a failed batch. Whatever the child reports, there is only a bounded number of tries."""
         culprit = self._next + max(0, started - 1)
-        if result.status == "crashed" and self._last_crash < culprit:
-            self._last_crash = culprit  # once more, as it may have been killed from outside
-        elif not started:
+        if result.status == "crashed":
+            self._crashes[culprit] += 1
+            self._crashed_seconds += result.seconds
+            # It may have been killed from outside, so it gets another try, and more while tries are cheap.
+            if self._crashes[culprit] < (ATTEMPTS if self._crashed_seconds < BATCH_SECONDS else 2):
+                return None
+        if not started:
             after = f" after {self._entries[self._next - 1].label}" if self._next else ""
             return Result(result.status, error=f"the definitions cannot be loaded{after}: {_reason(result)}")
-        elif finished and started > 1:  # all ran, but left a state that is not fit to keep
+        if finished and started > 1:  # all ran, but left a state that is not fit to keep
             self._suspect, self._width = None, started // 2
         else:
             self._suspect = culprit, result

@@ -173,7 +173,7 @@ class Scheduler:
             is_quick = turn.usage <= SLOW_SECONDS
             if _slots_of(self._running) + turn.slots > (self._slots if is_quick else self._unreserved):
                 if is_quick and self._unreserved < self._slots:
-                    self._free_reserved_slots()
+                    self._make_way_for(turn)
                     self._timer = asyncio.get_running_loop().call_later(RESERVED_SECONDS / 5, self._dispatch)
                 return
             self._waiting.remove(turn)
@@ -181,15 +181,15 @@ class Scheduler:
             turn.started = monotonic()
             turn.granted.set()
 
-    def _free_reserved_slots(self) -> None:
-        """The newest go first, as they have least to lose."""
-        lasting = [
-            turn for turn in self._running if monotonic() - turn.started > RESERVED_SECONDS and not turn.preempted
-        ]
+    def _make_way_for(self, waiting: Turn) -> None:
+        """Preempt the newest of those that last, as they have least to lose, but none whose user has run less."""
+        now = monotonic()
+        lasting = [turn for turn in self._running if now - turn.started > RESERVED_SECONDS and not turn.preempted]
         while _slots_of(lasting) > self._unreserved:
-            if preempt := (turn := lasting.pop()).preempt:
+            turn = lasting.pop()
+            if turn.preempt and turn.usage + now - turn.started > waiting.usage + RESERVED_SECONDS:
                 turn.preempted = True
-                preempt()
+                turn.preempt()
 
 
 def _slots_of(turns: list[Turn]) -> int:

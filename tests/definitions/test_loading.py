@@ -135,12 +135,12 @@ def test_a_load_has_a_deadline(open_bot):
 def test_a_child_killed_from_outside_loses_no_entry(tmp_path):
     calls = []
 
-    def is_first():
+    def is_early():
         calls.append(None)
-        return len(calls) == 1
+        return len(calls) <= 2
 
-    with evalbot.Sandbox(policy="kernel-only", host={"is_first": is_first}) as box, Bot(box, tmp_path) as bot:
-        bot.path.write_bytes(file_of(("import os\nif is_first(): os._exit(1)\nx = 1", "x")))
+    with evalbot.Sandbox(policy="kernel-only", host={"is_early": is_early}) as box, Bot(box, tmp_path) as bot:
+        bot.path.write_bytes(file_of(("import os\nif is_early(): os._exit(1)\nx = 1", "x")))
         assert (bot.ask("x"), bot.skipped()) == ("1", [])
 
 
