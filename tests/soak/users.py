@@ -38,10 +38,13 @@ class User:
         for channel in self.channels:
             self.client.join(channel)
             wait_until(lambda channel=channel: self.sees_bot_in(channel), 120)
-        # The answer to a question that was cut off may still come.
-        self.client.say(self.channels[0], f"> '{(marker := next(self.ids))}'")
-        while marker not in self.client.reply().params[-1]:
-            pass
+        # The answer to a question that was cut off may still come, and a fault may hit the marker's own.
+        while True:
+            self.client.say(self.channels[0], f"> '{(marker := next(self.ids))}'")
+            while marker not in (reply := self.client.reply().params[-1]) and not EXCUSES.search(reply):
+                pass
+            if marker in reply:
+                return
 
     def sees_bot_in(self, channel):
         self.client.send(f"NAMES {channel}")
