@@ -22,7 +22,7 @@ SESSIONS = {
         "async def f(n): return n",
         "task = asyncio.ensure_future(f(2))\na: int = await f(1)\nimport math as m\ndef g(): return a",
         "await task + g(), m.e",
-        "b = await f(3); 1 / 0",
+        "from math import *\nb = await f(pi); 1 / 0",
         "b",
     ],
     "random": ["random.random()", "from random import *", "randint(1, 10**9)"],
@@ -70,6 +70,11 @@ def test_the_file_gives_the_sessions_results(box, tmp_path, name):
 def test_only_missing_imports_are_added(box):
     script, _ = export(box, ["import json", "json.dumps(math.pi)", "string = 'a'; string.upper()"])
     assert [line for line in script.text.splitlines() if line.startswith("import")] == ["import math", "import json"]
+
+
+def test_a_logger_is_compared_and_the_order_of_a_set_is_not_promised(box):
+    script, _ = export(box, ["logging.warning('a')", "logging.warning('b')", "{'a': 'b', 'c': 1}", "set('ab')"])
+    assert script.notes == "set('ab'): a set of strings has another order in each run of Python"
 
 
 def test_what_cannot_agree_is_said(box, tmp_path):

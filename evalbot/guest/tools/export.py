@@ -36,6 +36,8 @@ _MAX_NOTES = 10  # on the page. The file has them all
 _NOT_EXCEPTIONS = ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "BaseException", "asyncio.exceptions.Cancelled")
 # What is bound to differ: an object's address, and a warning's place and source line.
 _INCIDENTAL = re.compile(r" at 0x[\da-fA-F]+|^<input-\d+>:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)
+# Its order changes with each start of Python, which trying the file here cannot show.
+_SET_OF_STRINGS = re.compile(r"\{'[^'\n]*', '")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -52,7 +54,7 @@ class Paragraph:
     def text(self) -> str:
         entry = self.entry
         answers = ", ".join("the end of input" if answer is None else repr(answer) for answer in entry.answers)
-        results = [entry.output, answers and f"Answers to input(): {answers}", entry.value, entry.error]
+        results = [entry.output, answers and f"Answers to input(): {answers}", _shown(entry), entry.error]
         comments = [self.left_out, *map(_abridged, filter(None, results)), *(f"Note: {note}" for note in self.notes)]
         return "\n".join(filter(None, [self.code, *map(_comment, comments)]))
 
@@ -83,7 +85,7 @@ class _Writer:
 
     def __init__(self, interpreter: Interpreter, request: Export) -> None:
         self._interpreter, self._seed = interpreter, request.seed
-        self._words = {word for entry in request.entries for word in re.findall(r"\w+", str(entry["code"]))}
+        self._words = {word for entry in request.entries for word in re.findall(r"\.?\w+", str(entry["code"]))}
         self._futures: set[str] = set()
         self._imports: set[str] = set()
         self._setup: dict[str, None] = {}
@@ -111,6 +113,8 @@ class _Writer:
             except SyntaxError as error:
                 paragraph.left_out, paragraph.is_guarded = source, False
                 paragraph.notes.append(f"this is left out, since a file cannot hold it ({error.msg})")
+        if _SET_OF_STRINGS.search(entry.output + _shown(entry)):
+            paragraph.notes.append("a set of strings has another order in each run of Python")
         self._note_imports(tree)
         self._note_figures(paragraph, tree)
         return paragraph
@@ -140,22 +144,26 @@ class _Writer:
         entry, tree, edits = paragraph.entry, parse(source), _Edits(source)
         with Quietly():
             awaits = compile(source, _FILENAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True).co_flags & CO_COROUTINE
+        before = ""
         for node in _statements_of_scope(tree):
             if isinstance(node, ast.ImportFrom) and node.module == "__future__":
                 self._futures.add(ast.unparse(node))
                 edits.replace(node, node, "pass")
             elif isinstance(node, ast.Global):  # it means nothing here, and is an error after the name's first use
                 edits.replace(node, node, "pass")
+            elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*" and awaits:  # no function can hold it
+                before += f"{ast.unparse(node)}\n"
+                edits.replace(node, node, "pass")
             elif isinstance(node, ast.AnnAssign) and awaits:  # a function cannot annotate a global
                 edits.replace(node, node.annotation, ast.unparse(node.target) if node.value else "pass")
-        if entry.value not in (None, "None") and tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        if _shown(entry) and tree.body and isinstance(last := tree.body[-1], ast.Expr):
             show = self._helper("from sys import displayhook", "show", "prints a value and sets _, as the prompt does")
             edits.surround(last, *((f"{show}((", "))") if isinstance(last.value, ast.Tuple) else (f"{show}(", ")")))
         if re.search(r"\d{1000}", f"{entry.output} {entry.value}"):
             self._set_up("sys", "set_int_max_str_digits", "0")
         code = edits.result()
         if awaits:
-            code = self._awaited(code)
+            code = before + self._awaited(code)
         return self.guarded(code, entry) if paragraph.is_guarded else "" if code == "pass" != source else code
 
     def guarded(self, code: str, entry: SimpleNamespace) -> str:
@@ -214,7 +222,7 @@ class _Writer:
         self._has_shown_figures |= "show" in names
 
     def opening(self) -> str:
-        if self._seed is not None and "random" in self._words:
+        if self._seed is not None and self._words & {"random", ".random"}:
             self._set_up("random", "seed", str(self._seed))
             if self._words & {"np", "numpy"} and self._interpreter.whitelist.allows("numpy"):
                 self._set_up("numpy.random", "seed", str(self._seed), "seed_numpy")
@@ -237,11 +245,13 @@ def _check(interpreter: Interpreter, writer: _Writer, opening: str, paragraphs: 
     traceback.print_exc, real = lambda: failures.append(sys.exception()), traceback.print_exc  # type: ignore[attr-defined]
     exec(code, namespace)
     traceback.print_exc = real  # type: ignore[attr-defined]
+    printed = io.StringIO()  # the same throughout, since a logger holds on to it
     for paragraph in paragraphs:
-        entry, printed = paragraph.entry, io.StringIO()
         if not paragraph.code:
             continue
+        entry = paragraph.entry
         failures.clear()
+        printed.truncate(printed.seek(0))
         evaluation.read_from("".join(f"{answer}\n" for answer in entry.answers if answer is not None))
         try:
             with redirect_stdout(printed), redirect_stderr(printed):
@@ -252,7 +262,7 @@ def _check(interpreter: Interpreter, writer: _Writer, opening: str, paragraphs: 
             paragraph.code = writer.guarded(paragraph.code, entry)
             paragraph.notes.append(f"this failed with {type(error).__name__} when the file was tried")
             continue
-        expected = entry.output + ("" if entry.value in (None, "None") else f"{entry.value}\n")
+        expected = entry.output + _shown(entry)
         is_same = entry.abridged or _INCIDENTAL.sub("", printed.getvalue()) == _INCIDENTAL.sub("", expected)
         if not is_same or (paragraph.is_guarded and not entry.exited and not failures):
             paragraph.notes.append("this gave another result when the file was tried")
@@ -282,6 +292,11 @@ class _Edits:
         for start, end, text in sorted(self._changes, reverse=True):
             source = source[:start] + text.encode() + source[end:]
         return source.decode()
+
+
+def _shown(entry: SimpleNamespace) -> str:
+    """What sys.displayhook prints for its value."""
+    return "" if entry.value in (None, "None") else f"{entry.value}\n"
 
 
 def _statements_of_scope(node: ast.AST) -> Iterator[ast.AST]:
