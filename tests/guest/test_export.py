@@ -11,7 +11,7 @@ pytestmark = pytest.mark.quick
 
 SESSIONS = {
     "values": ["1 + 1", "'é', 2", "x = [1]", "x.append(2)", "x  # a comment", "(x +\n x)", "print('a\\rb'); len(x)"],
-    "imports": ["len(dir(math))", "html.parser.HTMLParser", "import xml", "xml.dom.minidom.Node", "import re", "re.I"],
+    "imports": ["dir(math)[-1]", "html.parser.HTMLParser", "import xml", "xml.dom.minidom.Node", "import re", "re.I"],
     "underscore": ["20", "_ + 1", "None", "_ * 2", "for _ in [5]: pass", "7", "_"],
     "a failed entry": ["def f(): return 1\n1 / 0\ndef g(): pass", "f()", "'g' in dir()", "nothing", "1 +"],
     "half a loop": ["n = 0", "for d in 1, 1, 1, 0:\n    n += 1 // d\n    print('''a\n  b''')", "n"],
