@@ -48,7 +48,7 @@ set_up_venv "$extra" "$venv"
 missing=
 for pair in ngircd:ngircd inspircd:inspircd atheme-services:atheme-services znc:znc openssl:openssl haproxy:haproxy \
     chromium:chromium firefox-esr:firefox-esr tmux:tmux newuidmap:uidmap gcc:gcc gcc:libc6-dev \
-    setcap:libcap2-bin git:git runsc:runsc; do
+    g++:g++ make:make setcap:libcap2-bin git:git runsc:runsc; do
     PATH="$PATH:/usr/sbin" command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -e /usr/share/doc/python3/html/objects.inv ] || missing="$missing python3-doc"

@@ -7,10 +7,11 @@ them, which programs know how to work around.
 
 import errno
 import termios
+from _signal import SIGXFSZ
 from _socket import AF_INET, AF_INET6, AF_UNIX, IPPROTO_TCP, IPPROTO_UDP, SOCK_SEQPACKET, SOCK_STREAM
 
 from evalbot.confine import namespaces
-from evalbot.confine.seccomp import ALLOW, Filter, Rule, equals, fail, masked
+from evalbot.confine.seccomp import ALLOW, ASK_SUPERVISOR, Filter, Rule, differs, equals, fail, masked, not_null
 
 _NEW_NAMESPACES = (
     namespaces.MOUNT
@@ -23,6 +24,8 @@ _NEW_NAMESPACES = (
 )
 _AF_NETLINK, _NETLINK_ROUTE = 16, 0
 _MAP_HUGETLB, _SHM_HUGETLB = 0x40000, 0o4000
+_RESERVE_SPACE_REQUESTS = 0x40305828, 0x4030582A, 0x40305839  # FS_IOC_RESVSP, RESVSP64 and ZERO_RANGE
+_PUNCH_HOLE = 3
 _LEAK_CHECK_REQUESTS = 7, 12, 16, 17, 0x4204  # PTRACE_CONT, GETREGS, ATTACH, DETACH and GETREGSET
 
 _FILES = """
@@ -76,18 +79,38 @@ _ALLOWED: list[Rule] = [
     (ALLOW, "socket", equals(0, _AF_NETLINK), equals(2, _NETLINK_ROUTE)),  # libc lists the interfaces with it
 ]
 _LOCAL_SOCKETS: list[Rule] = [(ALLOW, "socket socketpair", equals(0, AF_UNIX))]
-# A datagram pair could send to the host's sockets.
-_CONNECTED_PAIRS: list[Rule] = [
-    (ALLOW, "socketpair", equals(0, AF_UNIX), masked(1, 0xF, kind)) for kind in (SOCK_STREAM, SOCK_SEQPACKET)
+# A datagram can name its destination in memory, where no filter can check it.
+_CONNECTED_SOCKETS: list[Rule] = [
+    (ALLOW, "socket socketpair", equals(0, AF_UNIX), masked(1, 0xF, kind)) for kind in (SOCK_STREAM, SOCK_SEQPACKET)
 ]
 # Typing into a terminal, and leaving it unusable.
 _TERMINAL_ABUSE: list[Rule] = [
     (fail(errno.EPERM), "ioctl", equals(1, request))
     for request in (termios.TIOCSTI, termios.TIOCLINUX, termios.TIOCSETD, termios.TIOCEXCL, termios.TCXONC)
 ]
+# Reserving space would fill a disk faster than it can be measured. posix_fallocate then writes the blocks instead.
+_RESERVING_SPACE: list[Rule] = [
+    (fail(errno.EOPNOTSUPP), "fallocate", differs(1, _PUNCH_HOLE)),
+    *[(fail(errno.EOPNOTSUPP), "ioctl", equals(1, request)) for request in _RESERVE_SPACE_REQUESTS],
+]
+# SIGXFSZ is how the jail learns that the file size limit was met. So a program can neither ignore it, as Python, Java
+# and Node ask to, nor send it.
+_FILE_SIZE_SIGNAL: list[Rule] = [
+    (fail(0), "rt_sigaction", equals(0, SIGXFSZ), not_null(1)),
+    (fail(errno.EPERM), "kill tkill rt_sigqueueinfo pidfd_send_signal", equals(1, SIGXFSZ)),
+    (fail(errno.EPERM), "tgkill rt_tgsigqueueinfo", equals(2, SIGXFSZ)),
+]
 
 
-def filters(*, local_sockets: bool) -> list[Filter]:
-    """Allow `local_sockets` only where something else keeps them from reaching the host's."""
-    allowed = _ALLOWED + (_LOCAL_SOCKETS if local_sockets else _CONNECTED_PAIRS)
-    return [Filter(ALLOW, _TERMINAL_ABUSE), Filter(fail(errno.ENOSYS), allowed)]
+def filters(*, datagrams: bool) -> list[Filter]:
+    """Something else must keep local sockets from the host's: Landlock, or without `datagrams` the connect_filter."""
+    allowed = _ALLOWED + (_LOCAL_SOCKETS if datagrams else _CONNECTED_SOCKETS)
+    return [Filter(ALLOW, _TERMINAL_ABUSE + _RESERVING_SPACE + _FILE_SIZE_SIGNAL), Filter(fail(errno.ENOSYS), allowed)]
+
+
+def connect_filter() -> Filter:
+    return Filter(ALLOW, [(ASK_SUPERVISOR, "connect")])
+
+
+def pairs_only_filter() -> Filter:
+    return Filter(ALLOW, [(fail(errno.ENOSYS), "socket", equals(0, AF_UNIX))])

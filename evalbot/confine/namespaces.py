@@ -72,9 +72,18 @@ def bind_path(source: str, target: str) -> None:
 
 def restrict_mounts(path: str, flags: int) -> None:
     """Add MS_RDONLY, MS_NOSUID, MS_NODEV or MS_NOEXEC to the mount at `path` and to all beneath it."""
-    attributes = (ctypes.c_uint64 * 4)(flags)
+    _change_mount(path, _AT_RECURSIVE, added=flags)
+
+
+def allow_writing(path: str) -> None:
+    """Take MS_RDONLY from the mount at `path` alone."""
+    _change_mount(path, 0, removed=MS_RDONLY)
+
+
+def _change_mount(path: str, how: int, added: int = 0, removed: int = 0) -> None:
+    attributes = (ctypes.c_uint64 * 4)(added, removed)
     size = ctypes.sizeof(attributes)
-    libc.syscall("mount_setattr", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), _AT_RECURSIVE, attributes, size)
+    libc.syscall("mount_setattr", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), how, attributes, size)
 
 
 def pivot_root(root: str) -> None:

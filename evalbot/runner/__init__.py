@@ -7,7 +7,7 @@ A run is a chain of five processes, each the parent of the next:
                            and the --chown trees, and prints how the run ended.
     chown     monitor.py   Root, in a user namespace unless the caller is root. It chowns the trees to the run and
                            back, and writes the report.
-    init      init.py      PID 1 of the run. It sets up the mounts, enforces the limits, and kills what is left.
+    init      init.py      PID 1 of the run. It mounts the run's view, enforces the limits, and kills what is left.
     command   init.py      Drops its privileges, loads the seccomp filters, and executes the untrusted program.
 
 The last three each send their parent an Outcome, through a pipe that the program does not inherit.

@@ -15,12 +15,31 @@ from evalbot.runner.run import Fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Container, Iterator
 
 _OPENAT2 = 437  # the same on every architecture
-_RESOLVE_NO_XDEV, _RESOLVE_NO_SYMLINKS = 1, 4
+_RESOLVE_NO_XDEV, _RESOLVE_NO_MAGICLINKS, _RESOLVE_NO_SYMLINKS = 1, 2, 4
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
 _STATX_BTIME = 0x800
+
+
+class Given:
+    """A path that the caller gave with `flag`, opened."""
+
+    def __init__(self, flag: str, given: str) -> None:
+        self._flag, self.given, self.path = flag, given, os.path.realpath(given)
+        self.fd = self.open()
+
+    def open(self) -> int:
+        try:
+            return open_without_links(self.given)
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise self.fault(f"no symbolic link is followed; if you mean {self.path!r}, say so") from None
+            raise self.fault(os.strerror(error.errno or 0)) from None
+
+    def fault(self, reason: str) -> Fault:
+        return Fault(f"{self._flag} {self.given!r}: {reason}")
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -60,27 +79,47 @@ def open_without_links(path: str) -> int:
     return _open(_AT_FDCWD, path, 0, _RESOLVE_NO_SYMLINKS)
 
 
-def walk(top: int) -> Iterator[tuple[int, os.stat_result]]:
-    """A descriptor and the status of `top` and of all beneath it, each folder before what it holds.
+def open_without_magic_links(folder: int, path: str) -> int:
+    """Those in /proc would lead to this process's files, not to the run's."""
+    return _open(folder, path, 0, _RESOLVE_NO_MAGICLINKS)
 
-    It skips mount points and the contents of unreadable folders. It goes back up through "..", so it needs only a few
-    descriptors at any depth.
+
+def list_folder(path: str) -> list[str]:
+    """Empty if it has gone."""
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def scan(top: int, skipped: Container[str] = ()) -> Iterator[tuple[int, list[str], os.stat_result]]:
+    """For all beneath `top`, each folder before what it holds: its folder, the names that lead to it, and its status.
+
+    It enters no mount point or unreadable folder, and leaves out the `skipped` identities with all beneath them. It
+    goes back up through "..", so it needs only a few descriptors at any depth.
     """
-    yield top, os.fstat(top)
     here = os.dup(top)
     try:
-        pending = [(identity(os.fstat(top)), _names(top))]
+        pending, trail = [(identity(os.fstat(top)), _names(top))], [""]
         while pending:
             if not pending[-1][1]:
-                pending.pop()
+                del pending[-1], trail[-1]
                 if pending:
                     here = _open_parent(here, pending[-1][0])
-            elif (entry := _open_entry(here, pending[-1][1].pop())) is not None:
+                continue
+            name = trail[-1] = pending[-1][1].pop()
+            try:
+                status = os.lstat(name, dir_fd=here)
+            except (FileNotFoundError, PermissionError):
+                continue
+            if skipped and identity(status) in skipped:
+                continue
+            yield here, trail, status
+            if stat.S_ISDIR(status.st_mode) and (entry := open_entry(here, name)) is not None:
                 try:
-                    status = os.fstat(entry)
-                    yield entry, status
-                    if stat.S_ISDIR(status.st_mode) and (names := _names(entry)):
-                        pending.append((identity(status), names))
+                    if names := _names(entry):
+                        pending.append((identity(os.fstat(entry)), names))
+                        trail.append("")
                         here, entry = entry, here
                 finally:
                     os.close(entry)
@@ -88,12 +127,24 @@ def walk(top: int) -> Iterator[tuple[int, os.stat_result]]:
         os.close(here)
 
 
+def walk(top: int, skipped: Container[str] = ()) -> Iterator[tuple[int, os.stat_result]]:
+    """A descriptor and the status of `top` and of all that `scan` finds, but for mount points."""
+    yield top, os.fstat(top)
+    for folder, trail, _ in scan(top, skipped):
+        if (entry := open_entry(folder, trail[-1])) is not None:
+            try:
+                yield entry, os.fstat(entry)
+            finally:
+                os.close(entry)
+
+
 def _open(folder: int, path: str, flags: int, resolve: int) -> int:
     how = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC | flags, 0, resolve)
     return libc.syscall("open", _OPENAT2, folder, os.fsencode(path), how, ctypes.sizeof(how))
 
 
-def _open_entry(folder: int, name: str) -> int | None:
+def open_entry(folder: int, name: str) -> int | None:
+    """None if it has gone, or is a mount point."""
     try:
         return _open(folder, name, os.O_NOFOLLOW, _RESOLVE_NO_XDEV)
     except OSError as error:

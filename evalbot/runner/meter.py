@@ -7,8 +7,7 @@ import os
 import resource
 
 from evalbot.confine import libc
-from evalbot.runner import files
-from evalbot.runner.run import Fault
+from evalbot.runner.disk import Disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ _PEAK_SAMPLES = 3
 _BEFORE_EXEC_BYTES = 8 << 20  # an upper bound on what the command process allocates between fork and exec
 # Niceness by number of runnable processes. Together they then get about one process's share, so the meter keeps up.
 _NICENESS_BY_RUNNABLE = {8: 10, 24: 15, 48: 19}
-_TMPFS_MAGIC = 0x01021994
 # Roughly what each of these costs in kernel memory.
 _INODE_BYTES, _MAPPING_BYTES, _SYSTEM_V_ITEM_BYTES = 1024, 256, 64
 _SYSTEM_V_COLUMNS = {
@@ -33,12 +31,12 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Meter:
-    def __init__(self, uid: int, memory_limit: int, scratch: list[int], trees: list[int]) -> None:
+    def __init__(self, uid: int, memory_limit: int, disk: Disk) -> None:
         self.cpu_seconds = 0.0
         self.peak_bytes = 0
         self.is_over_memory = False
         self._uid, self._memory_limit = uid, memory_limit
-        self._shared = _SharedMemory(scratch, trees)
+        self._shared = _SharedMemory(disk)
         self._own_seconds: dict[tuple[int, int], float] = {}
         self._exited_seconds = 0.0
         self._before_exec_bytes = _sum_sizes(_read_proc("self/status"), b"VmRSS") + _BEFORE_EXEC_BYTES
@@ -135,21 +133,12 @@ def _lower_priority(uid: int, niceness: int) -> None:
 class _SharedMemory:
     """Memory outside the processes' private pages: tmpfs files, System V objects and shared mappings."""
 
-    def __init__(self, scratch: list[int], trees: list[int]) -> None:
-        self._scratch = scratch
-        self._trees = [_TmpfsTree(tree) for tree in trees if _is_tmpfs(tree)]
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
         self._regions: dict[bytes, int] = {}
-        self._scratch_at_start = self._in_scratch()
 
     def measure(self, processes: list[Process]) -> int:
-        in_files = self._in_scratch() - self._scratch_at_start + sum(tree.growth() for tree in self._trees)
-        return in_files + _in_system_v() + self._in_mappings(processes)
-
-    def _in_scratch(self) -> int:
-        return sum(
-            (usage.f_blocks - usage.f_bfree) * usage.f_frsize + (usage.f_files - usage.f_ffree) * _INODE_BYTES
-            for usage in map(os.fstatvfs, self._scratch)
-        )
+        return self._disk.in_memory + _in_system_v() + self._in_mappings(processes)
 
     def _in_mappings(self, processes: list[Process]) -> int:
         """The kernel does not say how much of a shared anonymous region is in use, so all of it counts."""
@@ -166,32 +155,6 @@ class _SharedMemory:
                     regions[inode] = max(known, int(offset, 16) + end - start)
         self._regions = regions
         return sum(regions.values()) + mappings * _MAPPING_BYTES
-
-
-class _TmpfsTree:
-    """A --chown tree on a tmpfs. Others may write to that tmpfs, so its free space only says when to walk again."""
-
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-        self._free = os.fstatvfs(fd).f_bfree
-        self._at_start = self._size = self._measure()
-
-    def growth(self) -> int:
-        if (free := os.fstatvfs(self._fd).f_bfree) != self._free:
-            try:
-                self._size, self._free = self._measure(), free
-            except (Fault, OSError):
-                pass  # the run moved a folder; the next sample tries again
-        return max(self._size - self._at_start, 0)
-
-    def _measure(self) -> int:
-        return 512 * sum({status.st_ino: status.st_blocks for _, status in files.walk(self._fd)}.values())
-
-
-def _is_tmpfs(fd: int) -> bool:
-    buffer = (ctypes.c_long * 32)()
-    libc.call("fstatfs", fd, buffer)
-    return bool(buffer[0] == _TMPFS_MAGIC)
 
 
 def _in_system_v() -> int:
@@ -230,7 +193,7 @@ class Process:
         self.own_seconds = (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND
         self.reaped_seconds = (int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND
         self.pid, self.parent, self.threads = pid, int(fields[1]), int(fields[17])
-        self.is_runnable = fields[0] == b"R"
+        self.is_runnable, self.is_stopped = fields[0] == b"R", fields[0] == b"T"
         self.task = pid
         self.status = _read_proc(f"{pid}/status")
         if b"\nVmRSS:" not in self.status and self.threads > 1:

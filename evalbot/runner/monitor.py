@@ -70,7 +70,7 @@ class _Monitor:
         deadline = time.monotonic() + self._options.wall_time
         while True:
             try:
-                return Trees(self._options.trees, locks)
+                return Trees(self._options.trees, self._options.readable, locks)
             except Busy:
                 if self._back_off() in {*TERMINATING_SIGNALS, SIGKILL} or time.monotonic() > deadline:
                     raise
@@ -88,8 +88,9 @@ class _Monitor:
         ownership = Ownership(trees, ids, caller_is_root=self._is_root)
         try:
             ownership.give_to_run()
+            originals = ownership.originals()
             # When PID 1 has been reaped, the kernel has already killed every other process in its namespace.
-            outcome = Child(lambda _: init.run(self._options, trees, ids, self._signals)).finish("init")
+            outcome = Child(lambda _: init.run(self._options, trees, originals, ids, self._signals)).finish("init")
         finally:
             ownership.restore()
         if outcome.verdict != "fault":

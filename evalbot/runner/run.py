@@ -4,6 +4,7 @@ UNLIMITED = 2**63 - 1
 # Exit statuses, as `env` and the shell use them.
 FAULT, CANNOT_RUN, NOT_FOUND = 125, 126, 127
 SIGNALLED = 128  # plus the signal's number
+_DISK_BYTES_PER_FILE, _FEWEST_FILES = 16 << 10, 256  # the ratio is that of a new ext4 file system
 
 
 class Options:
@@ -12,16 +13,26 @@ class Options:
     processes = 128
     core_size = 0
     file_size = 8_192_000
-    memory = 100_000_000
+    memory = 1 << 30
+    disk = 256 << 20
     open_files = 256
     stack_size = 32_000_000
     cpu_time = 60
     wall_time = 120.0
     network = False
+    public_files = False
     report: str | None = None
 
-    def __init__(self, command: list[str], environment: dict[str, str], trees: list[str], hidden: list[str]) -> None:
-        self.command, self.environment, self.trees, self.hidden = command, environment, trees, hidden
+    def __init__(
+        self, command: list[str], environment: dict[str, str], trees: list[str], readable: list[str], hidden: list[str]
+    ) -> None:
+        self.command, self.environment = command, environment
+        self.trees, self.readable, self.hidden = trees, readable, hidden
+
+    @property
+    def file_count(self) -> int:
+        """How many files, folders and links the run may add."""
+        return max(self.disk // _DISK_BYTES_PER_FILE, _FEWEST_FILES)
 
 
 class Outcome:

@@ -2,13 +2,17 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from tests import ordinary_user
 from tests.support import EVALBOT, need
+
+PYTHON = os.path.realpath(sys.executable)  # outside the virtual environment
 
 
 class Caller:
@@ -51,11 +55,11 @@ class Caller:
         return run.stdout
 
     def report(self, *arguments):
-        """The report of a run, with what it wrote to standard error."""
+        """The report of a run, with what it printed."""
         run = self.jail("--report", "report.json", *arguments)
         report = json.loads((self.folder / "report.json").read_text())
         assert report["exit_status"] == run.returncode
-        return report | {"stderr": run.stderr}
+        return report | {"stdout": run.stdout, "stderr": run.stderr}
 
     def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -63,9 +67,28 @@ class Caller:
         self.started.append(subprocess.Popen(words, cwd=self.folder, text=True, process_group=0, **pipes))
         return self.started[-1]
 
+    def make_private_venv(self, name):
+        """One that has pytest, copied from the environment of these tests."""
+        site = f"{name}/lib/{Path(pytest.__file__).parents[2].name}/site-packages"
+        modules = map(find_spec, ["pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"])
+        sources = [(module.submodule_search_locations or [module.origin])[0] for module in modules]
+        sources.append(f"{Path(pytest.__file__).parents[1]}/pluggy-*.dist-info")
+        main = 'import pytest\nif __name__ == "__main__": raise SystemExit(pytest.main())'
+        script = f"#!{self.folder}/{name}/bin/python\n{main}"
+        self.shell(f"""umask 077; {sys.executable} -m venv --without-pip {name}
+            cp -R --preserve=timestamps {" ".join(sources)} {site}
+            echo '{script}' > {name}/bin/pytest; chmod u+x {name}/bin/pytest""")
+
     def owners(self, path):
         listing = subprocess.check_output(["find", self.folder / path, "-printf", "%U %G\n"], text=True)
         return {tuple(map(int, line.split())) for line in listing.splitlines()}
+
+
+def assert_stopped(report, verdict, flag):
+    assert report["verdict"] == verdict
+    assert report["exit_status"] > 128
+    assert report["stderr"].endswith(f"evalbot jail: {report['message']}\n")
+    assert f"({flag})" in report["message"]
 
 
 def public_folder(parent="/tmp"):

@@ -48,6 +48,14 @@ static socklen_t local_address(struct sockaddr_un *address, const char *name) {
     return offsetof(struct sockaddr_un, sun_path) + strlen(name);
 }
 
+static struct sockaddr_un changing = {AF_UNIX};
+
+static void *alternate(void *names) {
+    for (time_t end = time(NULL) + PATIENCE; time(NULL) < end;)
+        for (int i = 0; i < 2; i++) strcpy(changing.sun_path, ((char **)names)[i]), sched_yield();
+    return NULL;
+}
+
 int main(int count, char **words) {
 #define IS(name) (strcmp(words[1], name) == 0)
     number = count > 2 ? atol(words[2]) : 0;
@@ -98,6 +106,18 @@ int main(int count, char **words) {
         int pair[2] = {-1, -1};
         socketpair(AF_UNIX, SOCK_DGRAM, 0, pair);
         TRY("send", sendto(pair[0], "x", 1, 0, (void *)&local, local_address(&local, words[2])));
+    } else if (IS("race")) {
+        /* One thread keeps changing the address, between the run's own socket and another, while this one connects. */
+        pthread_t thread;
+        int server = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0), connected = 0;
+        bind(server, (void *)&local, local_address(&local, words[2])), listen(server, 1);
+        pthread_create(&thread, NULL, alternate, words + 2);
+        for (int i = 0; i < 500; i++) {
+            int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+            connected += connect(client, (void *)&changing, sizeof changing) == 0;
+            close(client), close(accept(server, NULL, NULL)), usleep(100);
+        }
+        printf("%d\n", connected);
     } else if (IS("trace")) {
         TRY("signal", kill(number, 0));
         TRY("trace", ptrace(PTRACE_ATTACH, number, 0, 0));

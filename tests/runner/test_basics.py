@@ -46,7 +46,21 @@ def test_the_commands_own_125_is_no_fault(caller):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--nope", "-u 0", "-m 1G", "-t -1", "--wall-time nan", "--hide /no/such", "--hide /", "--env =x"]
+    "flags",
+    [
+        "--nope",
+        "-u 0",
+        "-m 1G",
+        "-t -1",
+        "--wall-time nan",
+        "--hide /no/such",
+        "--hide /",
+        "--env =x",
+        "--read /",
+        "--read /proc/1",
+        "--read /no/such",
+        "--disk 1G",
+    ],
 )
 def test_wrong_usage_exits_125(flags):
     run = subprocess.run([EVALBOT, "jail", *flags.split(), "echo", "ran"], capture_output=True, text=True)
@@ -62,7 +76,7 @@ def test_the_environment_is_clean(caller):
     environment = {**os.environ, "TOKEN": "secret", "WANTED": "yes"}
     text = caller.output("--env", "WANTED", "--env", "SET=a=b", "--env", "UNSET", "env", env=environment)
     variables = dict(line.split("=", 1) for line in text.splitlines())
-    assert set(variables) == {"PATH", "HOME", "LANG", "WANTED", "SET"}
+    assert set(variables) == {"PATH", "HOME", "LANG", "PYTHONUNBUFFERED", "WANTED", "SET"}
     assert (variables["WANTED"], variables["SET"]) == ("yes", "a=b")
 
 
@@ -86,6 +100,12 @@ def test_gcc_works_under_the_defaults(caller):
     assert caller.output("--chown", ".", "sh", "-c", script, cwd=caller.folder / "work") == "hello\n" * 2
     assert (caller.folder / "work/a.out").exists()
     assert caller.owners("work") == {caller.ids}
+
+
+def test_the_whole_cpp_library_compiles_under_the_defaults(root):
+    need("g++")
+    root.shell("printf '#include <bits/stdc++.h>\\nint main() { std::cout << 42; }' > a.cpp")
+    assert root.output("sh", "-c", "g++ -o /tmp/a a.cpp && /tmp/a") == "42"
 
 
 def test_without_subordinate_ids_it_says_how_to_get_them():

@@ -81,9 +81,13 @@ def test_no_file_is_taken_through_a_hard_link(caller):
 
 
 def test_nor_is_a_file_that_an_earlier_run_left_outside(caller):
-    caller.shell("mkdir work; mkdir -m 777 open")
-    caller.output("sh", "-c", "echo left > open/f; chmod 666 open/f")
-    caller.shell("ln open/f work/taken")
+    need_root()
+    caller.shell("mkdir work open; touch open/f; chmod 666 open/f; ln open/f work/taken")
+    run = caller.start(*AT_WORK, "echo ready; read x")
+    assert run.stdout.readline() == "ready\n"
+    status = (caller.folder / "work").stat()
+    run.communicate("\n")
+    os.chown(caller.folder / "open/f", status.st_uid, status.st_gid)
     owner = caller.owners("open/f")
     caller.output(*AT_WORK, "true")
     assert caller.owners("open/f") == owner

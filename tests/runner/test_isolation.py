@@ -1,29 +1,17 @@
-"""What a run can reach: files, sockets, processes and the kernel."""
+"""What a run can reach: files, the network, processes and the kernel."""
 
 import contextlib
 import os
 import select
 import socket
-import sys
 from pathlib import Path
 
 import pytest
 
-from evalbot.confine import landlock
 from tests.runner.conftest import need_root
-from tests.support import EVALBOT, wait_until
+from tests.support import wait_until
 
 pytestmark = pytest.mark.quick
-
-# The same command, on what it takes for a kernel whose Landlock knows nothing of sockets.
-ON_AN_OLDER_KERNEL = """
-import subprocess
-import sys
-from evalbot.cli.jail import main
-from evalbot.confine import landlock
-landlock.version = lambda: 1
-sys.exit(main(sys.argv[1:]))
-"""
 
 
 def processes_with(word):
@@ -43,7 +31,7 @@ def test_only_public_files_are_in_reach(caller):
     caller.shell("echo public > public; echo private > private; chmod 660 private")
     run = caller.jail("sh", "-c", f"cat {caller.folder}/public private; echo x >> public; rm -f public; touch new")
     assert run.stdout == "public\n"
-    assert run.stderr.count("Permission denied") == 4
+    assert (run.stderr.count("Permission denied"), run.stderr.count("Read-only")) in ((1, 3), (2, 2))
 
 
 def test_scratch_files_end_with_the_run(caller):
@@ -69,7 +57,9 @@ def test_a_run_cannot_move_what_is_hidden_into_the_next_ones_sight(caller):
 @pytest.mark.parametrize("flag", ["--hide-home-directories", "--hide_home_directories"])
 def test_hide_home_directories(caller, flag):
     for flags, listing in ([], "ada\n"), ([flag], ""):
-        run = caller.jail_with_mounts("mount -t tmpfs none /home; mkdir /home/ada", *flags, "ls", "/home")
+        run = caller.jail_with_mounts(
+            "mount -t tmpfs none /home; mkdir /home/ada", *flags, "--public-files", "ls", "/home"
+        )
         assert (run.returncode, run.stdout) == (0, listing)
 
 
@@ -101,33 +91,13 @@ def test_the_network_must_be_asked_for(caller, probe):
         assert caller.output("--allow-network-access", probe, "tcp", port) == "connect done\n"
 
 
-@pytest.mark.parametrize("jail", [[EVALBOT, "jail"], [sys.executable, "-c", ON_AN_OLDER_KERNEL]], ids=["this", "older"])
-def test_local_sockets_are_out_of_reach(caller, probe, jail):
-    for how, kind in ("stream", socket.SOCK_STREAM), ("datagram", socket.SOCK_DGRAM):
-        for name in f"{caller.folder}/{how}", f"@{caller.folder}":
-            with socket.socket(socket.AF_UNIX, kind) as server:
-                server.bind(name.replace("@", "\0"))
-                if name[0] != "@":
-                    os.chmod(name, 0o777)
-                if how == "stream":
-                    server.listen()
-                assert caller.run(*jail, "--allow-network-access", probe, how, name).stdout.split()[1] != "done"
-                assert not select.select([server], [], [], 0)[0]
-                assert caller.run(probe, how, name).stdout.split()[1] == "done"
-
-
-def test_its_own_local_sockets_work_where_the_kernel_can_tell_them_apart(caller, probe):
-    expected = "connect done\n" if landlock.version() >= 9 else "connect EBADF\n"
-    assert caller.output(probe, "stream", f"{caller.folder}-own", "to itself") == expected
-
-
 def test_runs_cannot_touch_each_other(caller, probe):
     caller.shell("mkdir -m 700 first; echo answer > first/work")
     seconds = unique_seconds()
     first = caller.start("--chown", "first", "sh", "-c", f"sleep {seconds} & echo ready; read x; kill $! && echo alive")
     assert first.stdout.readline() == "ready\n"
     (pid,) = wait_until(lambda: processes_with(seconds))
-    run = caller.jail("sh", "-c", f"{probe} trace {pid}; cat first/work; echo /proc/[0-9]*")
+    run = caller.jail("--read", probe, "sh", "-c", f"{probe} trace {pid}; cat first/work; echo /proc/[0-9]*")
     assert run.stdout == "signal ESRCH\ntrace ESRCH\n/proc/2\n"
     assert first.communicate("\n")[0] == "alive\n"
 

@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 import time
 
 import pytest
@@ -14,7 +15,7 @@ def test_the_fields(caller):
     script = "trap 'echo heard; read line; exit 0' USR1; echo ready; sleep 60 & wait"
     process = caller.start("--report", "report.json", "sh", "-c", script)
     assert process.stdout.readline() == "ready\n"
-    process.send_signal(signal.SIGUSR1)  # once this has been passed on, the jail's clock is running
+    process.send_signal(signal.SIGUSR1)
     assert process.stdout.readline() == "heard\n"
     waiting = time.monotonic()
     time.sleep(0.1)  # wall time that is no CPU time
@@ -25,6 +26,18 @@ def test_the_fields(caller):
     assert round(waited, 3) <= report["wall_seconds"] <= time.monotonic() - before
     assert 0 <= report["cpu_seconds"] < report["wall_seconds"]
     assert 0 < report["peak_memory_bytes"] < 20_000_000
+
+
+def test_the_clock_runs_from_before_the_command_starts(caller):
+    slow_to_notice = """
+import sys, time
+from evalbot.cli.jail import main
+from evalbot.runner.processes import Child
+read = Child.read_outcome
+Child.read_outcome = lambda child: (read(child), time.sleep(0.3))[0]
+sys.exit(main(["--report", "/dev/stdout", "sleep", "0.3"]))
+"""
+    assert json.loads(caller.run(sys.executable, "-c", slow_to_notice).stdout)["wall_seconds"] >= 0.3
 
 
 @pytest.mark.parametrize(
@@ -94,7 +107,7 @@ def test_a_full_disk_does_not_keep_a_forgery(caller):
     small_disk = f"mount -t tmpfs -o size=8k,uid={caller.ids[0]},gid={caller.ids[1]} none work"
     show_report = """set -- sh -c '"$@"; echo $?; ls -A work' "" "$@" """
     script = f"{FORGED} work/r; ln work/r work/kept; yes > work/full"
-    flags = "--chown", "work", "--report", "work/r"
+    flags = "--chown", "work", "--report", "work/r", "--disk", "unlimited"
     run = caller.jail_with_mounts(f"{small_disk}; {show_report}", *flags, "sh", "-c", script)
     assert run.stdout.split() == ["125", "full", "kept"]
     assert "--report 'work/r': No space left" in run.stderr
