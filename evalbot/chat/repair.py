@@ -24,8 +24,8 @@ _STYLED = re.compile(r"(?<![\w)\]])([*_~|`]{1,2})(?! )([^*_~|`\n]+)(?<! )\1(?!\w
 _LINKED = re.compile(r"\[([^\[\]\n]+)\]\(https?://[^\s()\[]+\)")
 _FENCED = re.compile(r"```.+?```", re.DOTALL)
 _INLINE = re.compile(r"`[^`\n]+`")
-# Where one of these comes first, backticks may be inside a string or a comment. An apostrophe is no such quote.
-_OPENS_TEXT = re.compile(r"""'{3}|"{3}|(?:["#]|(?<!\w\w)(?<!I)'|'(?![a-z]))[^\n]{0,1000}\Z|\\\n\Z""")
+# After one of these on their line, backticks may be inside a string or a comment. An apostrophe is no such quote.
+_OPENS_TEXT = re.compile(r"""["#]|(?<!\w\w)(?<!I)'|'(?![a-z])""")
 
 # Statements that are all words, and so could pass for prose.
 _STATEMENT = re.compile(
@@ -78,7 +78,10 @@ def without_remarks(text: str) -> str:
     blocks = list(_FENCED.finditer(text))
     if not blocks and len(inline := list(_INLINE.finditer(text))) == 1 and is_prose(_INLINE.sub("", text)):
         blocks = inline
-    if not blocks or _OPENS_TEXT.search(text[: blocks[0].start()]):
+    if not blocks:
+        return text
+    before = text[: blocks[0].start()].replace("\\\n", "")
+    if "'''" in before or '"""' in before or _OPENS_TEXT.search(before.rpartition("\n")[2]):
         return text
     return "\n".join(_unfenced(block[0]) for block in blocks)
 

@@ -2,7 +2,6 @@
 
 import builtins
 import re
-import sys
 import zlib
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,8 @@ from evalbot.protocol.modules import ALLOWED, AUTOMATIC
 from tests.chat.room import TELEGRAM
 
 HTML = Path("/usr/share/doc/python3/html")
-VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+# These act when they are imported, or are newer than the manual.
+UNCHECKED = ("this", "antigravity", "__main__", "annotationlib", "compression", "profiling")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,8 @@ async def test_doc_ends_with_the_link(room, index, name, place):
     if place is None:
         assert MANUAL not in answer and "Error" not in answer
     else:
-        assert answer.endswith(f" {MANUAL}{VERSION}/{place}") and exists(place)
+        version = room.box.version.rpartition(".")[0]
+        assert answer.endswith(f" {MANUAL}{version}/{place}") and exists(place)
 
 
 async def test_the_link_is_outside_the_code_and_users_cannot_choose_it(room):
@@ -99,7 +100,7 @@ def place(name):
 def test_nearly_all_of_the_index_agrees_and_no_link_leads_to_a_missing_page(index):
     modules = {name.partition(".")[0] for name in AUTOMATIC} | set(vars(builtins))
     names = [name for name in index if name.partition(".")[0] in modules]
-    tops = [name for name in ALLOWED if name not in index and name not in ("this", "antigravity", "__main__")]
+    tops = [name for name in ALLOWED if name not in index and name not in UNCHECKED]
     with Sandbox(policy="kernel-only", time_limit=120, prelude="import evalbot.guest.tools.manual") as box:
         result = box.evaluate(SURVEY, {"names": names + tops})
     assert result.ok, result.error
