@@ -1,6 +1,6 @@
 """The definitions file as bytes and as entries. No I/O, and no parsing of Python: only whole lines are looked at.
 
-docs/definitions.md describes the format. Every later version must still read tests/definitions/format-1.txt.
+docs/definitions.md describes the format. Every later version must still read the samples in tests/definitions.
 """
 
 from __future__ import annotations

@@ -508,7 +508,8 @@ class LiveCaches:
     def touch(self, cache: Cache) -> None:
         idle = []
         with self._lock:
-            (self._with_hung.add if cache.hung else self._with_hung.discard)(cache)
+            if cache not in self._with_hung and cache.hung:
+                self._with_hung = {other for other in self._with_hung if other.hung} | {cache}
             self._bytes -= self._sizes.pop(cache, 0)
             if size := cache.view.document.size:
                 self._sizes[cache] = size

@@ -166,7 +166,7 @@ class Memory:
 
     def close(self) -> None:
         """Empty it for good, so that a definition that is still running cannot fill it again. Never waits."""
-        self._closed = True
+        self._closed, self._content = True, (EMPTY, b"")
 
 
 class Storage:

@@ -1,5 +1,7 @@
 """A name that is bound to plain data keeps its value, and the others are said not to."""
 
+from pathlib import Path
+
 import pytest
 
 from evalbot.definitions.format import parse
@@ -122,3 +124,14 @@ def test_values_move_with_their_chat(box, tmp_path):
         assert bot.store.move(("old",), KEY).ok
         assert ask(bot.scope, "u") == value
         assert [entry.code for entry in parse(bot.path.read_bytes()).entries] == ["a = 1", "u = uuid.uuid4()"]
+
+
+def test_stored_values_of_every_kind_still_open(bot):
+    """Never edit this sample or what is expected of it: users have such files."""
+    bot.path.write_bytes(Path(__file__).with_name("format-1-values.txt").read_bytes())
+    assert bot.skipped() == []
+    for entry in parse(bot.path.read_bytes()).entries:
+        name, _, text = entry.values.partition(" = ")
+        imports = "from collections import *; from decimal import Decimal; from fractions import Fraction"
+        imports += "; from time import struct_time; from uuid import UUID; import datetime, zoneinfo"
+        assert bot.ask(f"{imports}\nrepr({name}) == repr({text})") == "True"
