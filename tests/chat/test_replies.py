@@ -19,6 +19,7 @@ from tests.chat.room import IRC, TELEGRAM
         (r"\x01ACTION hi\x01", r"\x01ACTION hi\x01"),
         (r"\x1b[2J\x9b\x7f", r"\x1b[2J\x9b\x7f"),
         (r"a\u202eb\u2028", r"a\u202eb\u2028"),
+        (r"\ud800", r"\ud800"),
     ],
 )
 async def test_control_characters_are_made_visible(room, printed, shown):
@@ -244,7 +245,3 @@ async def test_an_error_says_where(room, command, code, line, shown):
 @pytest.mark.parametrize("platform", [IRC, TELEGRAM])
 async def test_an_error_in_one_line_of_code_stands_alone(room, platform):
     assert await room.say(r"> len('\n') / 0", platform=platform) == "ZeroDivisionError: division by zero"
-
-
-async def test_a_lone_surrogate_is_made_visible(room):
-    assert await room.say(r'> raise ValueError("\ud800")') == r"ValueError: \ud800"
