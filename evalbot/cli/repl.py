@@ -21,7 +21,6 @@ from evalbot.cli.streams import write
 from evalbot.text import visible
 
 INDENT = "    "
-_UNDONE = ("timeout", "memory", "output_limit")
 
 
 class Repl:
@@ -54,8 +53,6 @@ class Repl:
                     return
                 result.output = ""  # it was shown as it came
                 self._report(result)
-                if result.status in _UNDONE:
-                    print("Your names are as they were before that line.", file=sys.stderr)
 
     def _read_and_evaluate(self) -> Result:
         text = ""

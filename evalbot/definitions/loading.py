@@ -90,7 +90,7 @@ class Loaded(NamedTuple):
         return NOTHING
 
     def _leads_to(self, entries: tuple[Entry, ...]) -> bool:
-        return not (self.failure or self.is_lost) and entries[: len(self.entries)] == self.entries
+        return self.failure is None and not self.is_lost and entries[: len(self.entries)] == self.entries
 
     @property
     def is_lost(self) -> bool:
@@ -210,7 +210,7 @@ class _Loader:
         except BaseException:
             self._loaded.close(self._start)
             raise
-        if failure:
+        if failure is not None:
             self._loaded.close(self._start)
             return Loaded(self._entries, {}, None, tuple(self._skipped), failure=failure)
         seconds = float("inf") if self._is_late else self._loaded.seconds
@@ -232,10 +232,10 @@ class _Loader:
                 failure = self._skip(Result("timeout", error=late))
             else:
                 failure = self._try(self._batch())
-            if failure:
+            if failure is not None:
                 return failure
         while self._to_drop:
-            if failure := self._try([]):
+            if (failure := self._try([])) is not None:
                 return failure
         return None
 

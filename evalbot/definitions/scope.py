@@ -102,7 +102,9 @@ class Scope:
         for _ in range(ATTEMPTS):
             try:
                 loaded = self._current(stop).loaded
-                return loaded.failure or self._rules.box.send(request, loaded.state, stop=stop, **options)
+                if loaded.failure is not None:
+                    return loaded.failure
+                return self._rules.box.send(request, loaded.state, stop=stop, **options)
             except DefinitionsError as error:
                 return _refusal(error)
             except StateLost:  # and so closed, which the cache sees
@@ -128,9 +130,10 @@ class Scope:
     def load(self, *, stop: Stop | None = None) -> Result:
         """Load now, and say whether that worked. Skipped entries do not count against it."""
         try:
-            return self._current(stop).loaded.failure or Result("ok")
+            failure = self._current(stop).loaded.failure
         except DefinitionsError as error:
             return _refusal(error)
+        return Result("ok") if failure is None else failure
 
     def names(self) -> dict[str, Entry]:
         """Each defined name and its entry, oldest first. Raises DefinitionsError if the file cannot be loaded.
@@ -138,7 +141,7 @@ class Scope:
         A scope from `open_file` knows only the names that its entries record, and not those of hand-written code.
         """
         loaded = self._current().loaded
-        if loaded.failure:
+        if loaded.failure is not None:
             raise DefinitionsError(loaded.failure.error)
         return dict(loaded.names)
 
@@ -251,7 +254,7 @@ class Scope:
                         self._lock_file(held)
                     view = self._make_space(self._current(stop), draft, is_locked=attempt > 0)
                     old = view.loaded
-                    if old.failure:
+                    if old.failure is not None:
                         return Change(Result(**vars(old.failure)))
                     self._append(view.document, draft, alone)  # so that nothing runs if the code cannot fit
                     number, max_values = view.document.last_number + 1, self._extra_bytes(draft) * 3 // 4
@@ -360,7 +363,7 @@ class Scope:
                     continue
                 last.close(new, old, self._cache.view.loaded)
                 altered = self._altered(entry, old, new)
-                if is_undo and (harm := new.failure.error if new.failure else _harm(entry, altered)):
+                if is_undo and (harm := _harm(entry, altered) if new.failure is None else new.failure.error):
                     raise DefinitionsError(f"without {entry.label}, {harm}")
                 if self._commit(view, addition, new, is_locked=False):
                     broken = tuple(s for s in new.skipped if s.entry.key not in failing and s.entry.line > entry.line)

@@ -60,6 +60,9 @@ class Result:
     def ok(self) -> bool:
         return self.status == "ok"
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         fields = "".join(f", {name}={value!r}" for name, value in vars(self).items() if name != "status" and value)
         return f"Result({self.status!r}{fields})"

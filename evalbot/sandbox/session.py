@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _KEPT = ("ok", "error", "rejected")  # an exception keeps the effects before it, as in Python
 _COMPLETION_SECONDS = 1
 _MAX_COMPLETIONS = 1000
+_UNDONE = "this line was undone"
+_UNDONE_BUT_CALLS = f"{_UNDONE}, but any host call that it made has happened"
 _LOST = "the session's process was lost, and its names with it; it starts empty"
 
 
@@ -123,7 +125,8 @@ class Session:
     ) -> Result:
         """Answer any request of the protocol as a line: its effects last."""
         supervisor, stop = self._supervisor, stop or Stop()
-        if refusal := supervisor.refusal(request, files, time_limit, supervisor.settings.longest_time_limit):
+        refusal = supervisor.refusal(request, files, time_limit, supervisor.settings.longest_time_limit)
+        if refusal is not None:
             return refusal
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._closing.is_set():
@@ -170,7 +173,9 @@ class Session:
         finally:
             if not kept:
                 self._undo()
-        result.undone = not kept
+        if not kept:
+            result.undone = True
+            result.error = f"{result.error}; {_UNDONE_BUT_CALLS if supervisor.settings.host else _UNDONE}"
         return result
 
     def _ready(self, time_limit: float) -> SessionState:

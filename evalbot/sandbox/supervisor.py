@@ -109,7 +109,8 @@ class Supervisor:
     ) -> tuple[Result, State | None]:
         """Answer `request` in a child of `state`. With `keep`, a child that succeeds becomes a new state."""
         longest = self.settings.longest_time_limit
-        if refusal := self.refusal(request, files, time_limit, longest if state or keep else LONGEST_TIME_LIMIT):
+        refusal = self.refusal(request, files, time_limit, longest if state or keep else LONGEST_TIME_LIMIT)
+        if refusal is not None:
             return refusal, None
         self.notice_fork()
         stop, kept = stop or Stop(), None

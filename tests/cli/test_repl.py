@@ -62,7 +62,7 @@ def test_ctrl_c_stops_only_the_line(start):
     terminal = start("-t", "600")
     terminal.type("x = 1", "Enter", then="x = 1\n>>>")
     terminal.type("x = 2; print('go'); sum(range(10**12))", "Enter", then="\ngo")
-    terminal.type("C-c", then="KeyboardInterrupt: stopped\n>>>")
+    terminal.type("C-c", then="KeyboardInterrupt: stopped; this line was undone\n>>>")
     terminal.type("half a line", "C-c", then="half a line\n>>>")
     terminal.type("x", "Enter", then="\n1\n>>>")
 

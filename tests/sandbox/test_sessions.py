@@ -87,13 +87,26 @@ async def test_async_input_and_stopping_it():
         line = asyncio.create_task(repl.evaluate("x = 0; input()", stop=(stop := Stop())))
         await asked.wait()
         stop.set()
-        assert (await line).error == "KeyboardInterrupt: stopped"
+        assert (await line).error == "KeyboardInterrupt: stopped; this line was undone"
         assert (await repl.evaluate("x")).data == 7
+
+
+def test_an_undone_line_says_that_its_host_calls_have_happened():
+    calls = []
+    with Sandbox(host={"pay": calls.append}) as box, box.session() as repl:
+        result = repl.run("pay(1); bytes(10**10)")
+        assert result.error.endswith("; this line was undone, but any host call that it made has happened")
+        assert (result.undone, calls) == (True, [1])
+        assert repl.run("1/0").error == "ZeroDivisionError: division by zero"
+
+
+def test_a_result_is_true_only_if_it_is_ok(box):
+    assert [bool(box.evaluate(code)) for code in ("0", "None", "1/0", "1 +")] == [True, True, False, False]
 
 
 def test_closing_stops_the_running_line(box):
     repl = box.session(on_output=lambda text: threading.Thread(target=repl.close).start())
-    assert repl.evaluate("print(); time.sleep(60)").error == "KeyboardInterrupt: stopped"
+    assert repl.evaluate("print(); time.sleep(60)").error.startswith("KeyboardInterrupt: stopped")
     with pytest.raises(SandboxError, match="closed"):
         repl.evaluate("1")
 

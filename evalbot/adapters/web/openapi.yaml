@@ -70,7 +70,7 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Interrupt"}}}
       responses:
-        "204": {description: "The line ends in `KeyboardInterrupt: stopped`, and the session is as it was before it."}
+        "204": {description: "The line's error starts with `KeyboardInterrupt: stopped`, and the session is as it was before it."}
         default: {$ref: "#/components/responses/Refusal"}
   /api/script:
     post:

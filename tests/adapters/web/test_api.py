@@ -196,7 +196,7 @@ class TestALineThatWouldNotEnd:
 
     def test_stop_undoes_it(self, server, session, stream):
         assert server.post("stop", session=session).status == 204
-        assert stream.until("result")["error"] == STOPPED
+        assert stream.until("result")["error"] == f"{STOPPED}; this line was undone"
         assert server.evaluate("x", session)["value"] == "1"
 
     def test_a_dropped_connection_stops_it(self, server, session, stream):
@@ -215,7 +215,7 @@ def test_a_new_line_ends_an_unanswered_input(server, session):
     with server.stream("input()", session) as forgotten:
         forgotten.until("prompt")
         assert server.evaluate("1 + 1", session)["value"] == "2"
-        assert forgotten.until("result")["error"] == STOPPED
+        assert forgotten.until("result")["error"] == f"{STOPPED}; this line was undone"
 
 
 def test_a_dropped_connection_stops_a_one_off(server):

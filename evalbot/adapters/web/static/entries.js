@@ -20,7 +20,7 @@ export const unfinished = (error) => ({ status: "unfinished", error });
 
 export const lostSession = ({ status, error }) => status === "crashed" && error.startsWith(PROCESS_LOST);
 
-export const wasStopped = ({ error, traceback }) => error === STOPPED && !traceback;
+export const wasStopped = ({ error, traceback }) => Boolean(error?.startsWith(STOPPED)) && !traceback;
 
 /** Whether a line changed the session. An exception keeps what came before it; a limit or a stop keeps nothing. */
 export const tookEffect = (result) => ["ok", "error", "rejected"].includes(result?.status) && !wasStopped(result);

@@ -9,6 +9,8 @@ import { highlight } from "./highlight.js";
 const LONG_LINES = 40;
 const LONG_CHARACTERS = 4000;
 
+const UNDONE = /; this line was undone$/; // the note below the error says it better
+
 const block = (className, text) => element("div", { className }, visible(text));
 const fileLabel = ({ name, size }) => `${visible(name)} (${sizeText(size)})`;
 
@@ -74,12 +76,12 @@ class RunView {
 
   #showResult(mayFold) {
     this.#finished = true;
-    const { value, error, traceback, truncated, files = [] } = this.run.result;
+    const { value, error, traceback, truncated, undone, files = [] } = this.run.result;
     if (mayFold) this.element.querySelectorAll(".output").forEach(fold);
     if (value) this.element.append(block("value", value));
     if (value && truncated) this.element.append(block("note", "The value is longer than this: the rest is cut."));
     this.element.append(...files.map(madeFile));
-    if (error) this.element.append(errorBlock(error, traceback ?? ""));
+    if (error) this.element.append(errorBlock(undone ? error.replace(UNDONE, "") : error, traceback ?? ""));
     if (wasUndone(this.run.result)) this.element.append(element("div", { className: "note" }, (this.#undone = new Text())));
   }
 }
