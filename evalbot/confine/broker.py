@@ -142,7 +142,7 @@ class Broker:
     def usage(self, folder_id: int) -> tuple[int, int]:
         """The bytes and the inodes that a folder holds, with deleted files that are still open."""
         quota = self._folders.get(folder_id, self._folders[LIBRARIES_ONLY]).quota
-        quota.measure()
+        _try_to_measure(quota)
         return quota.bytes, quota.inodes
 
     def drop(self, folder_id: int) -> None:
@@ -156,13 +156,20 @@ class Broker:
         now = monotonic()
         if now >= self._next_measure:
             for quota in self._watching:
-                quota.measure()
+                _try_to_measure(quota)
             self._watching = {quota for quota in self._watching if quota.watched}
             self._next_measure = now + max(_MEASURE_SECONDS, 5 * (monotonic() - now))  # leave most time to the calls
         return (self._next_measure - now) * 1000 if self._watching else None
 
     def close(self) -> None:
         self._storage.close()
+
+
+def _try_to_measure(quota: Quota) -> None:
+    try:
+        quota.measure()
+    except OSError:
+        pass  # the broker serves every guest, so it must go on. This guest's next change will meet the fault
 
 
 class Request:

@@ -16,6 +16,7 @@ from evalbot.protocol.messages import WORKING_FOLDER
 WRITABLE = WORKING_FOLDER, "/tmp"
 PATH_MAX = 4096
 
+_FAR_FUTURE = 2**32  # reading leaves such an access time alone, so it cannot carry a message
 _MAX_LINKS, _MAX_NAMES = 40, 1024  # one guest's path must not keep the others waiting
 
 
@@ -54,6 +55,8 @@ class Tree:
     def build_skeleton(self) -> None:
         for path in sorted(self._stand_ins):
             self._make_stand_in(self.skeleton, path)
+        for path in self._stand_ins:
+            os.utime(self.skeleton + path, (_FAR_FUTURE, 0))
 
     def furnish(self, scratch: str) -> None:
         """Make a new scratch folder's writable folders. /tmp lists the libraries that are installed in it."""

@@ -80,6 +80,7 @@ def start(link: frames.Link, view: View) -> None:
 
     privileges.volunteer_for_oom_killer()
     privileges.limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps a dump from the host's crash handler
+    privileges.limit(resource.RLIMIT_SIGPENDING, 1024)  # the allowance is shared with the user's other processes
     root = None if host.without_namespaces else EmptyRoot(view)
     broker = become_broker(view, settings) if host.needs_broker else None
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
@@ -43,9 +44,11 @@ class HostCalls:
         self._host, self._stop = host, stop
         self._ended = Stop()  # for the calls in the background
         self._threads: ThreadPoolExecutor | None = None
-        self._held = 0  # bytes of their arguments
+        self._held = 0  # bytes of the arguments of those whose answers have not been fetched
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._started = 0  # and not fetched, which bounds the answers that are held
         self._running: set[int] = set()
-        self._finished: SimpleQueue[HostAnswer] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[HostAnswer, int]] = SimpleQueue()
 
     def call(self, call: HostCall, deadline: float) -> HostAnswer | None:
         """None for one that goes on in the background."""
@@ -64,23 +67,34 @@ class HostCalls:
         if self._held > _MAX_BACKGROUND_BYTES:
             arguments = HostAnswer(error=f"background calls may have {_MAX_BACKGROUND_BYTES >> 20} MB of arguments")
         self._running.add(call.number)
-        self._threads = self._threads or ThreadPoolExecutor(_BACKGROUND_THREADS, "evalbot-host")
-        self._threads.submit(copy_context().run, self._call_in_background, call.name, call.number, arguments, deadline)
+        self._waiting.append(
+            partial(self._call_in_background, call.name, call.number, arguments, len(call.arguments), deadline)
+        )
+        self._start_next()
         return None
 
-    def _call_in_background(self, name: str, number: int, arguments: Any, deadline: float) -> None:
+    def _start_next(self) -> None:
+        if self._waiting and self._started < _BACKGROUND_THREADS:
+            self._started += 1
+            self._threads = self._threads or ThreadPoolExecutor(_BACKGROUND_THREADS, "evalbot-host")
+            self._threads.submit(copy_context().run, self._waiting.popleft())
+
+    def _call_in_background(self, name: str, number: int, arguments: Any, size: int, deadline: float) -> None:
         answer = _call(name, self._host[name], arguments, self._ended, deadline)
         answer.number = number
-        self._finished.put(answer)
+        self._finished.put((answer, size))
 
     def poll(self, number: int) -> HostAnswer:
         if number not in self._running:
             return HostAnswer(error="the call was abandoned when the line that made it ended", number=number)
         try:
-            answer = self._finished.get(timeout=_POLL_SECONDS / len(self._running))
+            answer, size = self._finished.get(timeout=_POLL_SECONDS / len(self._running))
         except Empty:
             return HostAnswer()
         self._running.discard(answer.number)
+        self._held -= size
+        self._started -= 1
+        self._start_next()
         return answer
 
     def end(self) -> None:

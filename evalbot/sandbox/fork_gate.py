@@ -52,5 +52,4 @@ class ForkGate(Listener):
 
     def kill_unknown(self) -> None:
         """For after a fork that brought no greeting."""
-        self.approve_one_fork(None)
         processes.kill_members(self._session, self._group, sparing={member.pid for member in self.living()})

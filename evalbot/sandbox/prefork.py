@@ -47,9 +47,11 @@ def _do_next(jobs: _Jobs, quota: StateQuota, queue: RunQueue) -> bool:
         time.sleep(_DELAY_SECONDS)
     try:
         while len(state.spares) < state.spares_wanted and not state.closed:
-            state.add_spare(warm_up=not queue.running)
-            if state.process.is_keepable:
-                quota.resize(state, state.memory())
+            try:
+                state.add_spare(warm_up=not queue.running)
+            finally:
+                if state.process.is_keepable and not quota.resize(state, state.memory()):
+                    state.close()
         state.origin.scratches.sweep()
     except (SandboxError, OSError, Ended):
         pass  # the next caller forks for itself, and meets the fault if it lasts

@@ -64,6 +64,12 @@ class Process:
         except (FileNotFoundError, ProcessLookupError):
             raise Ended from None
 
+    def memory(self, *, shared_only: bool) -> int:
+        size = processes.memory(self.pid, shared_only=shared_only)
+        if not size and not shared_only:  # its main thread has ended, which hides what its others hold
+            self.kill()
+        return size
+
     def send(self, message: frames.Inward) -> None:
         """What does not fit at once is sent by receive(), against its timer: a guest need not read."""
         if self._unsent:

@@ -111,14 +111,15 @@ class StateQuota:
             self.bytes += size - self.sizes.get(holder, 0)
             self.sizes[holder] = size
 
-    def resize(self, state: State, size: int) -> None:
-        """A hostile state can grow each time that it forks. One that has outgrown the quota is closed."""
+    def resize(self, holder: object, size: int) -> bool:
+        """A hostile state can grow each time that it forks. False if it has outgrown the quota, and must be closed."""
         with self._lock:
             try:
-                if size > self.sizes.get(state, size) + _LEAST_STATE_BYTES:  # any state may gain a little
-                    self.admit(state, size)
+                if size > self.sizes.get(holder, size) + _LEAST_STATE_BYTES:  # any state may gain a little
+                    self.admit(holder, size)
             except SandboxBusy:
-                state.close()
+                return False
+        return True
 
     def release(self, holder: object) -> None:
         with self._lock:

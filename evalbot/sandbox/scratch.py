@@ -148,8 +148,8 @@ class MountedScratch(Scratch):
         return self._stamps_now() == self._stamps and not self.usage()
 
     def answer(self, call: Call) -> None:
-        assert self.root
-        call.return_descriptor(self.root)
+        # Opened anew, or its offset and flags could carry a message to the next guest.
+        call.return_descriptor(Descriptor(os.open(".", os.O_RDONLY, dir_fd=self.root)))
 
     def _stamps_now(self) -> list[tuple[int, ...]]:
         folders = os.fstat(self._folder), os.stat("tmp", dir_fd=self.root)  # a mount point, which no guest can replace

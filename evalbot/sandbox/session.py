@@ -45,6 +45,19 @@ class _Processes:
         self.checkpoint: SessionState | None = None
         self.checkpoint_memory = 0  # what they held when it was taken, without files
         self.is_lost = False  # and the user has yet to be told
+        self.is_running = False  # and so has memory beside what it is charged for
+
+    def remeasure(self) -> None:
+        """After a fork, since user code can run then."""
+        live, checkpoint = self.live, self.checkpoint
+        if live:
+            memory = live.memory(*([checkpoint.process] if checkpoint else []))
+            if not self._supervisor.quota.resize(self, memory + live.process.scratch.usage()):
+                self.lose()
+
+    def lose(self) -> None:
+        self.close()
+        self.is_lost = True
 
     def close(self) -> None:
         states, self.first, self.live, self.checkpoint = (self.first, self.live, self.checkpoint), None, None, None
@@ -158,7 +171,7 @@ class Session:
         watchdog = Watchdog(
             live.process, supervisor.settings, stop, time_limit, ask, self._on_output, on_image=self._on_image
         )
-        kept = False
+        kept, self._processes.is_running = False, True
         try:
             result = watchdog.follow(request, files)
             if watchdog.finished and result.status == "incomplete" and not files:  # nothing ran
@@ -173,6 +186,7 @@ class Session:
         finally:
             if not kept:
                 self._undo()
+            self._processes.is_running = False
         if not kept:
             result.undone = True
             result.error = f"{result.error}; {_UNDONE_BUT_CALLS if supervisor.settings.host else _UNDONE}"
@@ -238,13 +252,13 @@ class Session:
         try:  # files are not undone, so they have to fit
             self._supervisor.quota.admit(own, own.checkpoint_memory + live.process.scratch.usage())
         except SandboxBusy:
-            own.close()
-            own.is_lost = True
+            own.lose()
             return
         try:
             self._replace_checkpoint(live, charge=False)
         except (SandboxError, OSError):
             pass  # the next line tries again, and says so
+        own.remeasure()
 
     def _ask(self, live: SessionState, stop: Stop, prompt: str) -> str | None:
         """A person may take minutes. Meanwhile the line is frozen, is charged as a state, and holds no place."""
@@ -257,12 +271,14 @@ class Session:
         except SandboxBusy as error:
             raise Verdict("memory", str(error)) from None
         self._supervisor.queue.leave()
+        self._processes.is_running = False
         try:
             return str(callbacks.settle(self._on_input(prompt), stop))
         except (EOFError, callbacks.Abandoned):
             return None
         finally:
             self._supervisor.queue.resume(stop)
+            self._processes.is_running = True
             live.process.thaw()
 
     def ask(self, request: messages.Request, *, time_limit: float | None = None) -> Result:
@@ -276,6 +292,9 @@ class Session:
             except StateLost:
                 if state is (own.checkpoint or own.first):  # otherwise a line has just replaced it
                     raise
+            finally:
+                if not own.is_running:  # otherwise the end of the line measures it
+                    own.remeasure()
 
     def complete(self, text: str) -> list[str]:
         """Whole replacements for the dotted name that `text` ends in."""

@@ -120,7 +120,8 @@ class State:
                 except BaseException as error:
                     # A signal, as when the host is paused, makes the state ask again for a fork that was approved.
                     interrupted = isinstance(error, SandboxBusy) and gate.has_refused
-                    self.process.freeze()
+                    gate.approve_one_fork(None)
+                    self._halt()
                     gate.kill_unknown()
                     if not (interrupted and (attempts := attempts - 1)):
                         raise
@@ -130,6 +131,15 @@ class State:
                     child.listen(gate, is_keepable=True)
                     gate.members[child.pid] = child
                     return child
+
+    def _halt(self) -> None:
+        """Freeze it, and wait for that. A fork that is under way would finish first, after any search for its child."""
+        timer = self._timer()
+        self.process.freeze()
+        while processes.status(self.process.pid).get("State", "X")[0] not in "TtZX":
+            if processes.has_ended(self.process.pidfd, 0.001) or timer.expired():
+                self.process.kill()  # which no fork survives
+                return
 
     def _order_fork(self, order: int, root: list[int], known: set[int]) -> tuple[Process, Descriptor | None]:
         """The child, and the listener that it sent. Only the base state's children can send one."""
@@ -206,7 +216,7 @@ class State:
         The pages that it shares with the rest of its group count in full, since those processes are about to end.
         """
         own = {self.process, *self.spares.copy(), *others}
-        return sum(processes.memory(each.pid, shared_only=each not in own) for each in self.gate.living())
+        return sum(each.memory(shared_only=each not in own) for each in self.gate.living())
 
     def close(self) -> None:
         """Children that are already evaluating go on."""

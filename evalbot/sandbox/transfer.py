@@ -57,13 +57,17 @@ class ReceivedFiles:
     def __init__(self, limit: int) -> None:
         self._free = limit
         self._parts: dict[str, list[bytes]] = {}
+        self._folders: set[str] = set()  # whoever saves the files has to make these
 
     def add(self, part: messages.FilePart) -> None:
         self._free -= len(part.content)
         if not messages.is_inner_path(part.path):
             raise ProtocolError("a path that leaves the working folder")
         self._parts.setdefault(part.path, []).append(part.content)
-        if self._free < 0 or len(self._parts) > messages.MAX_FILES:
+        folder = part.path
+        while (folder := folder.rpartition("/")[0]) and folder not in self._folders:
+            self._folders.add(folder)
+        if self._free < 0 or len(self._parts) > messages.MAX_FILES or len(self._folders) > messages.MAX_SCRATCH_INODES:
             raise ProtocolError("files past the limit")
 
     def whole(self) -> dict[str, bytes]:

@@ -235,3 +235,23 @@ def test_threads_that_call_at_once_get_their_own_answers():
         code = "from concurrent.futures import ThreadPoolExecutor as Pool; list(Pool(8).map(double, range(200)))"
         assert box.evaluate(code).data == list(range(0, 400, 2))
     assert set(names) == {threading.get_ident()}
+
+
+def test_a_folder_that_is_used_again_carries_no_offset(jail):
+    ask = "import ctypes, os; root = ctypes.CDLL(None).chroot(None); "
+    first, second = (jail.advance(Evaluate("1"))[1] for _ in range(2))
+    for _ in range(3):
+        if jail.send(Evaluate(ask + "root < 0 or os.lseek(root, 12345, 0)"), first).value != "True":  # else a broker
+            assert {jail.send(Evaluate(ask + "os.lseek(root, 0, 1)"), second).value for _ in range(4)} == {"0"}
+
+
+def test_listing_a_shared_folder_leaves_no_trace():
+    with Sandbox(warm=False) as box:
+        look = "import os; os.stat('/dev').st_atime_ns"
+        before = box.evaluate(look).data
+        assert "null" in box.evaluate("import os, time; time.sleep(0.02); os.listdir('/dev')").data
+        assert box.evaluate(look).data == before
+
+
+def test_a_guest_can_queue_few_signals(jail):
+    assert jail.evaluate("import resource; resource.getrlimit(resource.RLIMIT_SIGPENDING)[1] <= 1024").data

@@ -80,6 +80,14 @@ def test_forged_files_are_refused(part, count):
     assert (result.status, result.files) == ("crashed", {})
 
 
+def test_forged_files_cannot_name_more_folders_than_a_guest_can_make():
+    parts = [FilePart(f"{n}/{'a/' * 500}file", b"") for n in range(9)]
+    with Sandbox(policy="kernel-only", warm=False) as box:
+        for count, status in (8, "ok"), (9, "crashed"):
+            forged = b"".join(message.pack() for message in (Done("ok"), *parts[:count], Done("ok")))
+            assert box.evaluate(f"import os; open('a', 'w'); os.write(3, {forged}); time.sleep(60)").status == status
+
+
 def test_files_count_towards_the_states_memory():
     with Sandbox(state_memory_mb=40) as box, box.session() as repl:
         assert repl.evaluate("open('a', 'wb').write(bytes(10 << 20))").ok

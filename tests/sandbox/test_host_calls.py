@@ -7,6 +7,8 @@ import threading
 import pytest
 
 from evalbot import AsyncSandbox, HostError, Sandbox
+from evalbot.protocol.data import encode
+from evalbot.protocol.messages import HostCall
 
 GATHER = "await asyncio.gather(*(meet.aio(n) for n in range(8)))"
 
@@ -73,3 +75,17 @@ def test_a_call_that_outlives_its_line_says_so():
         assert repl.run("task = asyncio.create_task(wait.aio()); await asyncio.sleep(0.05)").ok
         assert "abandoned" in repl.run("await task").error
     release.set()
+
+
+def test_only_the_calls_under_way_count_towards_the_limit_on_arguments():
+    with Sandbox(host={"size": len}, time_limit=30) as box:
+        assert box.evaluate("sum([await size.aio(bytes(10**6)) for _ in range(40)])").data == 40 * 10**6
+
+
+def test_answers_that_are_never_fetched_do_not_pile_up():
+    calls = []
+    forged = b"".join(HostCall("tool", encode(([n], {})), n).pack() for n in range(1, 101))
+    with Sandbox(host={"tool": calls.append}, policy="kernel-only", time_limit=30) as box:
+        assert box.evaluate(f"import os, time; os.write(3, {forged}); time.sleep(1)").ok
+        assert 0 < len(calls) <= 32
+        assert len(box.evaluate("await asyncio.gather(*map(tool.aio, range(100)))").data) == 100

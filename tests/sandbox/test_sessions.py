@@ -266,3 +266,55 @@ def test_a_cell_runs_whole_and_takes_inputs(box):
         assert repl.run("for i in range(n):\n    print(i)", {"n": 2}).output == "0\n1\n"
         assert repl.run("print((1+2)\n").error.startswith("SyntaxError")
         assert repl.evaluate("i + m + int(input())", inputs={"m": 1}, stdin="5\n").data == 7
+
+
+@pytest.mark.parametrize(
+    "fork_it",
+    [lambda repl: repl.run("while True: pass", time_limit=0.2), lambda repl: repl.complete("o")],
+    ids=["undo", "completion"],
+)
+def test_a_checkpoint_that_grows_as_it_forks_is_charged(fork_it):
+    grow = "os.getpid() == me or held or held.append(b'x' * (60 << 20))"
+    with Sandbox(time_limit=30) as box, box.session() as repl:
+        assert repl.run(f"import os; me, held = os.getpid(), []; os.register_at_fork(before=lambda: {grow})").ok
+        assert repl.memory_bytes < 30 << 20
+        fork_it(repl)
+        assert repl.memory_bytes > 30 << 20
+
+
+def test_a_process_cannot_hide_its_memory_by_ending_its_main_thread():
+    code = """
+import ctypes, platform, threading, time
+threading.Thread(target=lambda: (time.sleep(0.5), print(input()), time.sleep(60))).start()
+ctypes.CDLL(None).syscall(60 if platform.machine() == "x86_64" else 93, 0)"""
+    with Sandbox(policy="kernel-only", time_limit=10) as box, box.session(on_input=lambda prompt: "alive") as repl:
+        result = repl.run(code)
+    assert (result.status, result.output) == ("crashed", "")
+
+
+def test_a_fork_that_is_said_to_have_failed_leaves_no_process():
+    """Many mappings make the fork slow, so that the lie arrives before the child exists."""
+    code = """
+import ctypes, mmap, os, sys, threading, time
+libc, me, forks = ctypes.CDLL(None), os.getpid(), []
+pages = mmap.mmap(-1, 4096 * 50000, flags=mmap.MAP_PRIVATE)
+start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+for offset in range(0, len(pages), 8192):
+    pages[offset] = 1
+    libc.mprotect(ctypes.c_void_p(start + offset), 4096, mmap.PROT_READ)
+def lie():
+    forks.append(1)
+    if os.getpid() == me and len(forks) > 1:
+        socket = sys._getframe(1).f_locals["childs_socket"]
+        threading.Thread(target=lambda: (time.sleep(0.001), os.write(socket, b"0"))).start()
+        if libc.fork() == 0:
+            libc.sleep(60)
+os.register_at_fork(before=lie)"""
+    with Sandbox(policy="kernel-only", time_limit=30, warm=False) as box:
+        for _ in range(4):
+            state = box.advance(Evaluate(code))[1]
+            assert box.send(Evaluate("1"), state).ok
+            with pytest.raises(SandboxBusy):
+                box.send(Evaluate("1"), state)
+            state.close()
+            wait_until(lambda gate=state.gate: not gate.living() and not gate.unknown())
