@@ -15,7 +15,7 @@ SECTIONS = {
         *(interfaces.interfaces, interfaces.fairness, interfaces.memory, interfaces.jail, interfaces.threads),
         interfaces.snekbox,
         *(definitions.definitions, definitions.strangers),
-        *(embedding.rows, embedding.host_calls, embedding.science),
+        *(embedding.rows, embedding.host_calls, embedding.lines_and_prints, embedding.science),
         *(pythons.pythons, pythons.packages),
     )
 }
