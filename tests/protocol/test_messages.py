@@ -34,13 +34,15 @@ def test_an_unknown_request_is_an_error(box):
 def test_the_probe_is_compared(wrong):
     with Sandbox(policy="kernel-only", warm=False) as box, box.session() as repl:
         code = f"from evalbot.guest import display; display.show = lambda *_: ({wrong}, False)"
-        assert repl.evaluate(code).error == "the code left the interpreter unable to evaluate"
+        assert repl.evaluate(code).error.startswith("the code left the interpreter unable to evaluate")
 
 
 def test_forged_progress_cannot_stretch_the_time_limit():
     starts = [messages.EntryStarted(index).pack() for index in range(1, 200)]
     code = f"import os, time\nfor start in {starts}: time.sleep(0.1); os.write(3, start)"
-    request = messages.LoadEntries([(code, 1, 0, False)] * 200, [], "", seconds=0.2, wants_names=False)
+    request = messages.LoadEntries(
+        [(code, 1, 0, False, "")] * 200, [60.0] * 200, [], "", seconds=0.2, wants_names=False
+    )
     seen = []
     with Sandbox(policy="kernel-only", warm=False) as box:
         assert box.advance(request, time_limit=1, on_progress=seen.append)[0].status == "timeout"

@@ -31,8 +31,15 @@ SANDBOX = {
     "modules": ["ctypes"],
 }
 # What may differ between two quiet moments: definitions are added, and a state's spare child may be missing, or may
-# have touched more or fewer pages while it waited.
-SLACK = {"daemon MB": 15, "sandbox MB": 2.5 * len(CHANNELS), "descriptors": 3 * 8, "processes": 8, "temporary files": 0}
+# have touched more or fewer pages while it waited. A process takes up to six descriptors, and up to 32 unused scratch
+# folders are kept, with three each.
+SLACK = {
+    "daemon MB": 15,
+    "sandbox MB": 2.5 * len(CHANNELS),
+    "descriptors": 8 * 6 + 32 * 3,
+    "processes": 8,
+    "temporary files": 0,
+}
 
 
 def mount_small_disk(folder):
@@ -99,7 +106,7 @@ def soak(evaluations, folder):
         for name, share, injected in ("steady", 9, None), ("with faults", 7, faults), ("recovered", 3, None):
             load(name, users, evaluations * share // 20, injected)
             print("holding", now := holdings(daemon, users, temporary))
-            assert all(now[what] <= first[what] + SLACK[what] for what in SLACK)
+            assert all(now[what] <= first[what] + SLACK[what] for what in SLACK), (first, now)
 
         waits = strangers.Strangers(daemon, server.port, TIME_LIMIT).run()
         print("waits:", {name: f"{seconds * 1000:.0f} ms" for name, seconds in waits.items()})
