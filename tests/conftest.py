@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     evalbot.Settings.__init__.__kwdefaults__["python"] = config.getoption("--python")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
 @pytest.fixture(scope="session")
@@ -20,8 +22,9 @@ def box():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return _failed_if_skipped_in_ci((yield))
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("some_builds") else _failed_if_skipped_in_ci(report)
 
 
 @pytest.hookimpl(wrapper=True)

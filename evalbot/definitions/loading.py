@@ -291,9 +291,11 @@ class _Loader:
         if state is None:
             if result.status == "timeout" and started and (took := batch[started - 1].seconds) is not None:
                 result.error = f"time limit exceeded (it took {took:g} s when it was made)"
-            if result.status == "output_limit" and len(batch) > 1:  # output can overtake the news of who started
-                self._suspect, self._width = None, len(batch) // 2
-                return None
+            if result.status == "output_limit":  # output can overtake the news of who started
+                if len(batch) > 1:
+                    self._suspect, self._width = None, len(batch) // 2
+                    return None
+                started = len(batch)
             return self._blame(started, len(progress) > started, result)
         self._record(batch[: max(1, started)], result, state)
         return None

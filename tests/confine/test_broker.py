@@ -385,6 +385,7 @@ for number in range(12):
 """
 
 
+@pytest.mark.as_root
 @pytest.mark.skipif(not IS_ROOT, reason="needs root")
 def test_on_overlayfs_a_mapping_cannot_hold_a_deleted_file():
     """Docker's /tmp is on overlayfs, where a mapping does not count as an open file."""
@@ -408,6 +409,7 @@ with brokered() as box:
 """
 
 
+@pytest.mark.as_root
 @pytest.mark.skipif(not IS_ROOT, reason="needs root")
 def test_roots_broker_becomes_nobody():
     command = [need("unshare"), "--mount", sys.executable, "-c", NOBODY]

@@ -44,7 +44,7 @@ def test_root(missing):
 
 @as_root
 def test_an_ordinary_users_broker():
-    run(as_ordinary_user(*WALLS[:-2], "tests/confine/test_broker.py"))
+    run(as_ordinary_user(*WALLS[:-2], "tests/confine/test_broker.py", "-m", "not as_root"))
 
 
 @as_root

@@ -76,6 +76,7 @@ def test_what_is_installed_beside_the_guests_code_looks_missing(jail, path):
     assert looks_missing(path, jail)
 
 
+@pytest.mark.some_builds
 def test_site_packages_inside_the_standard_library_looks_empty(jail):
     path = Path(sysconfig.get_path("stdlib"), "site-packages/README.txt")
     if not path.exists():

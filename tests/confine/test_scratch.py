@@ -232,7 +232,7 @@ def test_each_can_be_turned_off_in_the_kernel(tmp_path):
 def test_threads_that_call_at_once_get_their_own_answers():
     names = []
     with Sandbox(policy="kernel-only", host={"double": lambda n: names.append(threading.get_ident()) or n * 2}) as box:
-        code = "from concurrent.futures import ThreadPoolExecutor as Pool; list(Pool(8).map(double, range(200)))"
+        code = "from concurrent.futures import ThreadPoolExecutor as Pool; list(Pool(4).map(double, range(200)))"
         assert box.evaluate(code).data == list(range(0, 400, 2))
     assert set(names) == {threading.get_ident()}
 

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.cpython_tests import compare, open_sandbox
 
 
+@pytest.mark.some_builds
 @pytest.mark.parametrize("module", ["csv", "contextlib", "glob", "fileinput", "sched", "asyncio.test_threads"])
 def test_what_passes_outside_passes_inside(module):
     pytest.importorskip("test.test_csv", reason="this Python was installed without its tests")

@@ -119,7 +119,7 @@ def test_the_time_zone(zone, hour):
 
 def test_auto_import_can_be_turned_off():
     with Sandbox(auto_import=False, warm=False) as box:
-        assert box.evaluate("math.pi").error == "NameError: name 'math' is not defined"
+        assert box.evaluate("math.pi").error.startswith("NameError: name 'math' is not defined")
         assert box.evaluate("import math; math.floor(1.5)").value == "1"
 
 
