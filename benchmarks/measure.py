@@ -71,4 +71,6 @@ class Goals:
         self.rows.append([name, f"{value:.3g}{unit}", f"≥ {must:g}{unit}", "yes" if value >= must else "**no**"])
 
     def at_most(self, name: str, value: float, must: float, unit: str = "×") -> None:
-        self.rows.append([name, f"{value:.3g}{unit}", f"≤ {must:g}{unit}", "yes" if value <= must else "**no**"])
+        self.rows.append(
+            [name, f"{float(f'{value:.3g}'):,g}{unit}", f"≤ {must:g}{unit}", "yes" if value <= must else "**no**"]
+        )
