@@ -49,10 +49,9 @@ class _Processes:
 
     def remeasure(self) -> None:
         """After a fork, since user code can run then."""
-        live, checkpoint = self.live, self.checkpoint
-        if live:
-            memory = live.memory(*([checkpoint.process] if checkpoint else []))
-            if not self._supervisor.quota.resize(self, memory + live.process.scratch.usage()):
+        if live := self.live:
+            size = live.memory(self.checkpoint) + live.process.scratch.usage()
+            if not self._supervisor.quota.resize(self, size):
                 self.lose()
 
     def lose(self) -> None:
@@ -235,7 +234,7 @@ class Session:
             old.close()
 
     def _charge(self, live: SessionState, checkpoint: SessionState | None) -> None:
-        memory = live.memory(*([checkpoint.process] if checkpoint else []))
+        memory = live.memory(checkpoint)
         self._supervisor.quota.admit(self._processes, memory + live.process.scratch.usage())
         if checkpoint is not self._processes.checkpoint:
             self._processes.checkpoint_memory = memory

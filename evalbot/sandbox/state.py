@@ -210,12 +210,12 @@ class State:
     def _too_slow(self) -> SandboxError:
         return StateLost("the state does not answer")
 
-    def memory(self, *others: Process) -> int:
-        """What it holds, with its spares and `others`.
+    def memory(self, checkpoint: State | None = None) -> int:
+        """What it holds, with its spares and its checkpoint.
 
         The pages that it shares with the rest of its group count in full, since those processes are about to end.
         """
-        own = {self.process, *self.spares.copy(), *others}
+        own = {self.process, *self.spares.copy(), checkpoint and checkpoint.process}
         return sum(each.memory(shared_only=each not in own) for each in self.gate.living())
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ def test_an_unknown_request_is_an_error(box):
 def test_the_probe_is_compared(wrong):
     with Sandbox(policy="kernel-only", warm=False) as box, box.session() as repl:
         code = f"from evalbot.guest import display; display.show = lambda *_: ({wrong}, False)"
-        assert repl.evaluate(code).error.startswith("the code left the interpreter unable to evaluate")
+        assert repl.evaluate(code).error == "the code left the interpreter unable to evaluate; this line was undone"
 
 
 def test_forged_progress_cannot_stretch_the_time_limit():
